@@ -1,11 +1,23 @@
-//! What `benches/hot_paths.rs` needs of private modules. This is no part of the API.
+//! What the benchmarks need of private modules. This is no part of the API.
 #![allow(missing_docs, missing_debug_implementations)]
+
+use std::time::Duration;
 
 use bytes::Bytes;
 
 use crate::batch::{BatchReader, BatchWriter, Body, Compressor, Content, Decoder, Sequence};
 use crate::types::Compression;
-use crate::util::{KIB, MIB, Pool};
+use crate::util::{KIB, MIB, Pool, tally};
+
+/// For how long the handles' locks have been held since the last call.
+pub fn take_time_locked() -> Duration {
+    tally::LOCKED.take()
+}
+
+/// For how long batches have been decoded since the last call.
+pub fn take_time_decoding() -> Duration {
+    tally::DECODING.take()
+}
 
 pub struct Batch(Body);
 

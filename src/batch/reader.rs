@@ -150,8 +150,19 @@ impl BatchReader {
 
     /// The next run, or `None` at the end. Good batches come before the error for a bad one.
     pub(crate) fn next_run(&mut self, decoder: &mut Decoder) -> Result<Option<Run>, BadBatch> {
+        self.next_run_within(usize::MAX, decoder)
+    }
+
+    /// The same, of the batches that begin in the next `size` bytes.
+    pub(crate) fn next_run_within(
+        &mut self,
+        size: usize,
+        decoder: &mut Decoder,
+    ) -> Result<Option<Run>, BadBatch> {
+        #[cfg(feature = "_bench")]
+        let _timing = crate::util::tally::DECODING.time();
         let mut draft = Draft { next_offset: self.next_offset, ..Draft::default() };
-        while draft.consumed.max(draft.decompressed.len()) < RUN_SIZE {
+        while draft.consumed < size.min(RUN_SIZE) && draft.decompressed.len() < RUN_SIZE {
             let good_entries = draft.entries.len();
             match self.add_batch(&mut draft, decoder) {
                 Ok(true) => {}
@@ -168,6 +179,30 @@ impl BatchReader {
         self.next_offset = draft.next_offset;
         let data = if traits.compressed { draft.decompressed.freeze() } else { batches };
         Ok(Some(Run { data, entries: draft.entries, traits, next_offset: self.next_offset }))
+    }
+
+    /// Goes on as if it had read the batches that begin in the next `size` bytes and the markers after
+    /// them, as far as their codec is one of the slow ones. It checks nothing.
+    pub(crate) fn pass_over_slow_batches(&mut self, size: usize) {
+        let mut passed = 0;
+        while let Ok(Some(batch)) = first_batch(&self.rest[passed..])
+            && batch[MAGIC_AT] == 2
+            && let Ok(header) = BatchHeader::parse(batch)
+        {
+            if !header.attributes.has(Attributes::CONTROL) {
+                let codec = header.attributes.compression();
+                if passed >= size || !matches!(codec, Ok(Compression::Gzip | Compression::Zstd)) {
+                    break;
+                }
+            } else if let Some(filter) = &mut self.aborted
+                && is_abort_marker(&batch[BatchHeader::SIZE..])
+            {
+                filter.pass_abort_marker(&header);
+            }
+            self.next_offset = self.next_offset.max(header.last_offset().saturating_add(1));
+            passed += batch.len();
+        }
+        self.rest.advance(passed);
     }
 
     /// Copies the bytes that are yet to be read, and lets go of the buffer that they came in.

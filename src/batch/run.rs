@@ -79,6 +79,10 @@ impl Run {
         self.traits.leader_epoch
     }
 
+    pub(crate) fn is_compressed(&self) -> bool {
+        self.traits.compressed
+    }
+
     pub(crate) fn is_log_append_time(&self) -> bool {
         self.traits.log_append_time
     }

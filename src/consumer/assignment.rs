@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
+use super::ahead::Helpers;
 use super::index::{Index, Needs};
 use super::partition::Partition;
 use super::records::Position;
@@ -68,8 +69,7 @@ impl Assignment {
         self.get_mut(name).ok_or_else(|| not_assigned(name))
     }
 
-    /// A partition that needs no filing after it has handed out one record.
-    #[inline]
+    /// A partition that needs no filing for as long as it keeps a record of its run.
     pub(super) fn in_mid_run(&mut self, name: &TopicPartition) -> Option<&mut Partition> {
         Some(&mut self.entries.get_mut(name)?.partition).filter(|it| it.is_in_mid_run())
     }
@@ -119,6 +119,21 @@ impl Assignment {
         let entry = self.entries.get_mut(&name)?;
         entry.is_queued = false;
         Some(PartitionMut { entry, index: &mut self.index })
+    }
+
+    /// Gives `helpers` the batches whose turns come next. That changes no partition's needs.
+    pub(super) fn decode_ahead(&mut self, helpers: &Helpers) {
+        let turns = || self.index.ready().take(helpers.window());
+        let count = helpers.window() / turns().count().max(1);
+        for name in turns() {
+            let partition = self.entries.get_mut(name).map(|entry| &mut entry.partition);
+            if let Some(buffer) =
+                partition.filter(|it| it.takes_records()).and_then(Partition::buffer_mut)
+            {
+                buffer.decode_ahead(count, helpers);
+            }
+        }
+        helpers.start();
     }
 
     pub(super) fn take_changes(&mut self, node: NodeId) -> Changes {

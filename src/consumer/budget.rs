@@ -28,6 +28,11 @@ impl Budget {
         (self.limit / KIB / (fetchers.max(1) + 1)).max(1) * KIB
     }
 
+    /// The same with next to nothing left over, for while nothing waits to be read.
+    pub(super) fn whole_share(&self, fetchers: usize) -> usize {
+        ((self.limit - self.limit / 16) / fetchers.max(1)).max(self.share(fetchers))
+    }
+
     pub(super) fn try_reserve(&self, bytes: usize) -> Option<Charge> {
         self.room.clone().try_acquire_many_owned(self.permits(bytes)).ok().map(Charge)
     }

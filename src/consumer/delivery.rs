@@ -84,7 +84,7 @@ impl Delivery<'_> {
     }
 
     /// Moves the position past as much of the decoded run as may be handed out at once.
-    pub(super) fn hand_out(&mut self, partition: &mut Partition) -> Option<Records> {
+    fn hand_out(&mut self, partition: &mut Partition) -> Option<Records> {
         let (most, stop_at) = (self.most_records.min(self.timer.turn_size()), partition.stop_at());
         let Portion { run, entries, end } = partition.buffer_mut()?.take_portion(most, stop_at)?;
         partition.note_progress(self.now);

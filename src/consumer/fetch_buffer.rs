@@ -4,18 +4,26 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::ahead::{Helpers, Pieces};
 use super::budget::Charge;
 use super::progress::Offset;
-use crate::batch::{BatchReader, Run};
+use crate::batch::{BadBatch, BatchReader, Decoder, Run};
 use crate::util::Pool;
 
 /// One partition's part of a fetch response.
 pub(super) struct Fetched {
-    pub(super) reader: BatchReader,
+    reader: BatchReader,
+    ahead: Pieces,
     /// For the whole response, which it keeps alive. `None` once it has a buffer of its own.
     charge: Option<Arc<Charge>>,
     /// What it counts for in its queue.
     counted: usize,
+}
+
+impl Fetched {
+    pub(super) fn next_run(&mut self, decoder: &mut Decoder) -> Result<Option<Run>, BadBatch> {
+        self.ahead.next_run(&mut self.reader, decoder)
+    }
 }
 
 /// A run that is being handed out.
@@ -136,7 +144,8 @@ impl FetchBuffer {
     ) {
         let counted = reader.remaining();
         self.undecoded_bytes += counted;
-        self.fetched.push_back(Fetched { reader, charge: Some(charge.clone()), counted });
+        let (ahead, charge) = (Pieces::default(), Some(charge.clone()));
+        self.fetched.push_back(Fetched { reader, ahead, charge, counted });
         self.fetch_from = end.unwrap_or(self.fetch_from);
         self.obstacle = is_broken.then_some(Obstacle::BrokenBatch);
     }
@@ -159,6 +168,22 @@ impl FetchBuffer {
             self.undecoded_bytes += fetched.counted;
             self.fetched.push_front(fetched);
         }
+    }
+
+    /// Sees to it that `helpers` have its next `count` pieces.
+    pub(super) fn decode_ahead(&mut self, mut count: usize, helpers: &Helpers) {
+        for Fetched { reader, ahead, .. } in self.fetched.iter_mut().take(count + 1) {
+            while ahead.len() < count && ahead.extend(reader, helpers) {}
+            count = count.saturating_sub(ahead.len());
+        }
+    }
+
+    /// Up to `most` of the next decoded records, but never the last. The position stays.
+    pub(super) fn mid_run(&self, most: usize) -> Option<Portion> {
+        let Decoded { run, next_index, .. } = self.decoded.as_ref()?;
+        let entries = *next_index..next_index + most.min(self.decoded_records().checked_sub(1)?);
+        let next = run.entries()[entries.clone()].last()?.offset.saturating_add(1);
+        Some(Portion { run: run.clone(), entries, end: Offset { next, epoch: run.leader_epoch() } })
     }
 
     /// Moves the position past up to `most` decoded records that lie before `stop_at`.
@@ -186,6 +211,7 @@ impl FetchBuffer {
     pub(super) fn detach(&mut self, pool: &Pool) {
         for fetched in &mut self.fetched {
             if fetched.charge.take().is_some() {
+                fetched.ahead = Pieces::default();
                 fetched.reader.detach(pool);
             }
         }
@@ -207,7 +233,7 @@ mod tests {
     use futures::FutureExt;
 
     use super::*;
-    use crate::batch::{BatchWriter, Content, Decoder, Sequence};
+    use crate::batch::{BatchWriter, Content, Sequence};
     use crate::consumer::budget::Budget;
     use crate::util::KIB;
 
@@ -224,7 +250,7 @@ mod tests {
         let charge = Arc::new(budget.reserve(KIB).now_or_never().unwrap());
         buffer.push(reader, &charge, Some(Offset::at(10)), false);
         let mut fetched = buffer.take_undecoded().unwrap();
-        let run = fetched.reader.next_run(&mut Decoder::new(pool, KIB, true)).unwrap();
+        let run = fetched.next_run(&mut Decoder::new(pool, KIB, true)).unwrap();
         buffer.put_back(fetched, run);
         buffer
     }

@@ -58,6 +58,8 @@ pub(super) struct Fetcher<'a> {
     session: Session,
     gauge: Gauge,
     last_response: Contents,
+    /// Whether the application had run out of records when the last response came.
+    was_awaited: bool,
     /// The number of the latest drain, and when it was first seen.
     drain: Option<(u64, Instant)>,
 }
@@ -102,7 +104,7 @@ impl<'a> Fetcher<'a> {
         let link = shared.cluster.link(&shared.settings.common, shared.pool.clone());
         let gauge = Gauge::new(*shared.settings.common.request_timeout, 1);
         let (session, last_response) = Default::default();
-        Self { shared, node, link, session, gauge, last_response, drain: None }
+        Self { shared, node, link, session, gauge, last_response, was_awaited: false, drain: None }
     }
 
     pub(super) async fn run(mut self) {
@@ -169,8 +171,7 @@ impl<'a> Fetcher<'a> {
         demand: &Demand,
     ) -> Result<Option<Connection>> {
         let shared = self.shared;
-        let allowance = self.allowance(demand.partitions, shared.budget.share(demand.sources));
-        let room = allowance.in_all;
+        let (allowance, room) = self.plan(demand);
         let charge = match shared.budget.try_reserve(room) {
             Some(charge) => charge,
             None => tokio::select! {
@@ -207,6 +208,7 @@ impl<'a> Fetcher<'a> {
         let hints = {
             let mut state = shared.lock();
             let (assignment, env) = state.assignment_mut();
+            self.was_awaited = !assignment.index().has_ready();
             env.metrics.throttled += from_millis(response.throttle_time_ms);
             self.last_response.add_to(&mut env.metrics, now - sent_at);
             Fetch { node: self.node, session: &self.session, charge: Arc::new(charge), now }
@@ -214,6 +216,17 @@ impl<'a> Fetcher<'a> {
         };
         shared.cluster.apply_hints(&hints);
         Ok(Some(connection))
+    }
+
+    /// What to ask for, and how much room to reserve beforehand.
+    fn plan(&self, demand: &Demand) -> (Allowance, usize) {
+        let budget = &self.shared.budget;
+        let usual = self.allowance(demand.partitions, budget.share(demand.sources));
+        if !self.was_awaited || self.gauge.is_nearby() {
+            return (usual, usual.in_all);
+        }
+        // The round trip is the limit, and in that time the application will have freed the rest.
+        (self.allowance(demand.partitions, budget.whole_share(demand.sources)), usual.in_all)
     }
 
     fn allowance(&self, partitions: usize, share: usize) -> Allowance {

@@ -142,6 +142,12 @@ impl Consumer {
         self.receiver.begin(&self.shared).event()
     }
 
+    /// The short cut to most records of [`recv_one`](Self::recv_one).
+    #[inline]
+    pub(crate) fn try_recv_one(&mut self) -> Option<OwnedRecord> {
+        self.receiver.try_one(&self.shared)
+    }
+
     pub(crate) fn recv_one(&mut self) -> impl Future<Output = Result<OwnedRecord>> + Send {
         self.receiver.one(&self.shared)
     }

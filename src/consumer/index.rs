@@ -185,6 +185,10 @@ impl Index {
         !self.ready.is_empty()
     }
 
+    pub(super) fn ready(&self) -> impl Iterator<Item = &TopicPartition> {
+        self.ready.iter()
+    }
+
     pub(super) fn push_ready(&mut self, name: &TopicPartition) {
         self.ready.push_back(name.clone());
     }

@@ -1,5 +1,6 @@
 //! Receiving records.
 
+mod ahead;
 mod assignment;
 mod baseline;
 mod budget;
@@ -20,6 +21,7 @@ mod flow;
 mod handle;
 mod index;
 mod lookups;
+mod offer;
 mod ownership;
 mod partition;
 mod poll_timer;

@@ -6,8 +6,8 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use super::feedback::{Feedback, Note};
 use crate::cluster::rpc::CommittedOffset;
@@ -56,9 +56,56 @@ pub(super) struct Completion {
     has_panicked: AtomicBool,
     /// A bit for each record, in `Marked` mode.
     marks: Box<[AtomicU64]>,
+    /// In `Auto` mode, for records that are handed out one by one and so are done one by one: how
+    /// many hold each, or will.
+    holders: Box<[AtomicU32]>,
 }
 
 impl Completion {
+    /// In a count of holders.
+    const PANICKED: u32 = 1 << 31;
+
+    fn new(assignment: Arc<AssignmentEpoch>, mode: CommitMode, count: usize, end: Offset) -> Self {
+        let words = if mode == CommitMode::Marked { count.div_ceil(64) } else { 0 };
+        Self {
+            assignment,
+            leader_epoch: end.epoch,
+            is_dropped: AtomicBool::new(false),
+            has_panicked: AtomicBool::new(false),
+            marks: (0..words).map(|_| AtomicU64::new(0)).collect(),
+            holders: Box::default(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn add_holder(&self, record: usize) {
+        if let Some(holders) = self.holders.get(record) {
+            holders.fetch_add(1, Relaxed);
+        }
+    }
+
+    #[inline]
+    pub(super) fn remove_holder(&self, record: usize) {
+        match self.holders.get(record) {
+            Some(holders) if std::thread::panicking() => holders.fetch_or(Self::PANICKED, Release),
+            Some(holders) => holders.fetch_sub(1, Release),
+            None => return,
+        };
+    }
+
+    /// The first record that was dropped during a panic.
+    fn first_panicked(&self) -> Option<usize> {
+        match &*self.holders {
+            [] => self.has_panicked.load(Acquire).then_some(0),
+            holders => holders.iter().position(|it| it.load(Acquire) & Self::PANICKED != 0),
+        }
+    }
+
+    /// How many records from the first on have no holder left.
+    fn released_prefix(&self) -> usize {
+        self.holders.iter().take_while(|holders| holders.load(Acquire) == 0).count()
+    }
+
     pub(super) fn dropped(&self) {
         self.is_dropped.store(true, Release);
     }
@@ -96,7 +143,7 @@ struct DeliveredRange {
     end: Offset,
 }
 
-/// The offsets of a range's records. Only marking needs more than the first.
+/// The offsets of a range's records. Only those that are done one by one need more than the first.
 enum Offsets {
     Consecutive(Range<i64>),
     Scattered(Box<[i64]>),
@@ -109,6 +156,13 @@ impl Offsets {
             Self::Scattered(offsets) => offsets.get(index).copied(),
         }
     }
+
+    fn len(&self) -> usize {
+        match self {
+            Self::Consecutive(range) => range.clone().count(),
+            Self::Scattered(offsets) => offsets.len(),
+        }
+    }
 }
 
 impl DeliveredRange {
@@ -117,6 +171,11 @@ impl DeliveredRange {
         let completion = self.completion.as_ref()?;
         let open = match mode {
             CommitMode::Marked => self.offsets.get(completion.marked_prefix()),
+            // Asking for each of these was a call, but none has followed the last.
+            _ if !completion.holders.is_empty() => {
+                let followed = self.offsets.len().saturating_sub(usize::from(calls <= self.call));
+                self.offsets.get(completion.released_prefix().min(followed))
+            }
             _ if calls > self.call
                 && completion.is_dropped.load(Acquire)
                 && !completion.has_panicked.load(Acquire) =>
@@ -157,27 +216,41 @@ impl Progress {
         end: Offset,
         call: u64,
     ) -> Arc<Completion> {
-        let words = if self.mode == CommitMode::Marked { records.len().div_ceil(64) } else { 0 };
-        let completion = Arc::new(Completion {
-            assignment,
-            leader_epoch: end.epoch,
-            is_dropped: AtomicBool::new(false),
-            has_panicked: AtomicBool::new(false),
-            marks: (0..words).map(|_| AtomicU64::new(0)).collect(),
-        });
+        let completion = Arc::new(Completion::new(assignment, self.mode, records.len(), end));
+        self.track(completion.clone(), records, end, call);
+        completion
+    }
+
+    /// For up to `count` records that are each handed out by a call of their own.
+    pub(super) fn completion_of_single_records(
+        &self,
+        assignment: Arc<AssignmentEpoch>,
+        count: usize,
+        end: Offset,
+    ) -> Arc<Completion> {
+        let counted = if self.mode == CommitMode::Auto { count } else { 0 };
+        let holders = (0..counted).map(|_| AtomicU32::new(1)).collect();
+        Arc::new(Completion { holders, ..Completion::new(assignment, self.mode, count, end) })
+    }
+
+    /// As [`hand_out`](Self::hand_out), for the first records of `completion`.
+    pub(super) fn track(
+        &mut self,
+        completion: Arc<Completion>,
+        records: impl ExactSizeIterator<Item = i64> + DoubleEndedIterator + Clone,
+        end: Offset,
+        call: u64,
+    ) {
+        let are_done_singly = !completion.marks.is_empty() || !completion.holders.is_empty();
         let first = records.clone().next().unwrap_or(end.next);
         let range = first..first.saturating_add(records.len() as i64);
         let offsets = match records.clone().next_back() {
-            Some(last) if words > 0 && !range.contains(&last) => {
+            Some(last) if are_done_singly && !range.contains(&last) => {
                 Offsets::Scattered(records.collect())
             }
             _ => Offsets::Consecutive(range),
         };
-        self.push(
-            DeliveredRange { completion: Some(completion.clone()), call, offsets, end },
-            call,
-        );
-        completion
+        self.push(DeliveredRange { completion: Some(completion), call, offsets, end }, call);
     }
 
     /// Notes that the position has moved on to `end` without a record.
@@ -213,17 +286,12 @@ impl Progress {
         self.done
     }
 
-    /// The first offset of the oldest range that was dropped during a panic.
+    /// The offset of the first record that was dropped during a panic, and has yet to come again.
     pub(super) fn first_panicked(&self) -> Option<i64> {
-        let has_panicked = |delivered: &&DeliveredRange| {
-            delivered.completion.as_ref().is_some_and(|it| it.has_panicked.load(Acquire))
-        };
-        self.ranges
-            .iter()
-            .filter(|_| self.mode == CommitMode::Auto)
-            .find(has_panicked)?
-            .offsets
-            .get(0)
+        self.ranges.iter().filter(|_| self.mode == CommitMode::Auto).find_map(|delivered| {
+            let offset = delivered.offsets.get(delivered.completion.as_ref()?.first_panicked()?)?;
+            (offset < delivered.end.next).then_some(offset)
+        })
     }
 
     fn push(&mut self, delivered: DeliveredRange, calls: u64) {

@@ -1,12 +1,14 @@
 //! One call to receive. Records are checked and decompressed here, on the application's task, just
-//! before it reads them: they are then in its cache, and never wait decompressed.
+//! before it reads them, so that they are in its cache. Only for a backlog do [`Helpers`] join in.
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::delivery::Next;
+use super::ahead::Helpers;
+use super::delivery::{Next, Undecoded};
 use super::event::Event;
+use super::offer::Offered;
 use super::records::{OwnedRecord, Records};
 use super::state::Shared;
 use crate::batch::Decoder;
@@ -20,11 +22,13 @@ const TIME_SLICE: Duration = Duration::from_millis(1);
 /// What a consumer keeps from one call to the next.
 pub(super) struct Receiver {
     decoder: Decoder,
-    slice_began: Instant,
+    helpers: Option<Helpers>,
+    slice_ends: Instant,
     /// Whether the last call was dropped while it yielded. That has let the others run too.
     has_yielded: bool,
     /// Where the last call for [one record](Self::one) found it.
     last_source: Option<TopicPartition>,
+    offered: Option<Offered>,
 }
 
 impl Receiver {
@@ -35,11 +39,19 @@ impl Receiver {
             *settings.max_decompressed_batch_bytes,
             *settings.check_crcs,
         );
-        Self { decoder, slice_began: Instant::now(), has_yielded: false, last_source: None }
+        Self {
+            decoder,
+            helpers: Helpers::new(shared.cluster.runtime(), &shared.pool, settings),
+            slice_ends: Instant::now() + TIME_SLICE,
+            has_yielded: false,
+            last_source: None,
+            offered: None,
+        }
     }
 
     /// The call counts from here, whether or not its future is ever polled.
     pub(super) fn begin<'a>(&'a mut self, shared: &'a Shared) -> Receiving<'a> {
+        self.offered = None;
         shared.lock().begin_receiving(Instant::now());
         Receiving {
             shared,
@@ -48,18 +60,51 @@ impl Receiver {
         }
     }
 
-    /// A call for one record. Within a time slice, it takes a short cut to the next of the same run.
-    pub(super) async fn one(&mut self, shared: &Shared) -> Result<OwnedRecord> {
+    /// A call for one record, if that is the next of the same run and it is not time to yield.
+    #[inline]
+    pub(super) fn try_one(&mut self, shared: &Shared) -> Option<OwnedRecord> {
+        let offered = self.offered.as_ref().filter(|offered| offered.is_fresh());
+        offered.and_then(Offered::claim).or_else(|| self.continue_run(shared))
+    }
+
+    fn continue_run(&mut self, shared: &Shared) -> Option<OwnedRecord> {
         let now = Instant::now();
-        if now < self.slice_began + TIME_SLICE
-            && let Some(source) = &self.last_source
-            && let Some(records) = shared.peek().continue_run(source, now)
-        {
-            return Ok(records.into_first());
+        if now >= self.slice_ends {
+            return None;
         }
+        if let Some(record) = self.offered.as_ref().and_then(Offered::claim) {
+            return Some(record);
+        }
+        self.offered = None;
+        let (first, offered) = shared.peek().continue_run(self.last_source.as_ref()?, now)?;
+        self.offered = Some(offered);
+        Some(first)
+    }
+
+    /// A call for one record, wherever it is from.
+    pub(super) async fn one(&mut self, shared: &Shared) -> Result<OwnedRecord> {
         let records = self.begin(shared).at_most(1).records().await?;
         self.last_source = Some(records.topic_partition().clone());
         Ok(records.into_first())
+    }
+
+    fn decode(
+        &mut self,
+        shared: &Shared,
+        mut undecoded: Undecoded,
+        most: usize,
+    ) -> Option<Records> {
+        let run = undecoded.fetched.next_run(&mut self.decoder);
+        let helpers = match (&mut self.helpers, &run) {
+            (Some(helpers), Ok(Some(run))) => helpers.follow(run).then_some(&*helpers),
+            _ => None,
+        };
+        let mut state = shared.lock();
+        let records = state.decoded(undecoded, run, most, Instant::now());
+        if let Some(helpers) = helpers {
+            state.assignment_mut().0.decode_ahead(helpers);
+        }
+        records
     }
 }
 
@@ -103,12 +148,12 @@ impl Receiving<'_> {
             (self.shared, &mut *self.receiver, self.most_records);
         loop {
             let mut now = Instant::now();
-            if now >= receiver.slice_began + TIME_SLICE {
+            if now >= receiver.slice_ends {
                 if !std::mem::replace(&mut receiver.has_yielded, true) {
                     tokio::task::yield_now().await;
                     now = Instant::now();
                 }
-                (receiver.slice_began, receiver.has_yielded) = (now, false);
+                (receiver.slice_ends, receiver.has_yielded) = (now + TIME_SLICE, false);
             }
             let mut next = shared.lock().next(most_records, now)?;
             if let Next::Nothing = next {
@@ -118,15 +163,12 @@ impl Receiving<'_> {
                 (next, now) = waiter
                     .when_due(|state, now| Ok::<_, Error>((state.next(most_records, now)?, now)))
                     .await?;
-                (receiver.slice_began, receiver.has_yielded) = (now, false);
+                (receiver.slice_ends, receiver.has_yielded) = (now + TIME_SLICE, false);
             }
             match next {
                 Next::Event(event) => return Ok(event),
-                Next::Decode(mut undecoded) => {
-                    let run = undecoded.fetched.reader.next_run(&mut receiver.decoder);
-                    let records =
-                        shared.lock().decoded(undecoded, run, most_records, Instant::now());
-                    if let Some(records) = records {
+                Next::Decode(undecoded) => {
+                    if let Some(records) = receiver.decode(shared, undecoded, most_records) {
                         return Ok(Event::Records(records));
                     }
                 }

@@ -88,6 +88,13 @@ impl Records {
         OwnedRecord { hold: self.hold, index: 0 }
     }
 
+    /// For a completion [of single records](super::progress::Progress::completion_of_single_records),
+    /// which counts on one such call for each.
+    #[inline]
+    pub(super) fn single(&self, index: usize) -> OwnedRecord {
+        OwnedRecord { hold: self.hold.clone(), index }
+    }
+
     #[inline]
     fn entries(&self) -> &[Entry] {
         &self.hold.entries()[..self.len]
@@ -362,7 +369,9 @@ impl<'a> RecordRef<'a> {
     accessors!('a, |self| *self);
 
     /// The same record, free to move to another task. Nothing is copied.
+    #[inline]
     pub fn to_owned(&self) -> OwnedRecord {
+        self.hold.0.completion.add_holder(self.index);
         OwnedRecord { hold: self.hold.clone(), index: self.index }
     }
 }
@@ -382,7 +391,6 @@ impl fmt::Debug for RecordRef<'_> {
 ///
 /// Under [`CommitMode::Auto`](crate::CommitMode::Auto), the [`Records`] that it came from is not
 /// done while it lives.
-#[derive(Clone)]
 pub struct OwnedRecord {
     hold: Hold,
     index: usize,
@@ -395,6 +403,19 @@ impl OwnedRecord {
     #[inline]
     pub fn borrowed(&self) -> RecordRef<'_> {
         self.hold.record(self.index)
+    }
+}
+
+impl Clone for OwnedRecord {
+    fn clone(&self) -> Self {
+        self.borrowed().to_owned()
+    }
+}
+
+impl Drop for OwnedRecord {
+    #[inline]
+    fn drop(&mut self) {
+        self.hold.0.completion.remove_holder(self.index);
     }
 }
 

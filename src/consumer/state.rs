@@ -17,10 +17,11 @@ use super::delivery::{Delivery, Next, Undecoded, rewind_after_panic};
 use super::env::Env;
 use super::event::Event;
 use super::feedback::Note;
+use super::offer::{Offer, Offered};
 use super::ownership::{Ownership, Parts, wants_to_be_member};
 use super::partition::Partition;
 use super::poll_timer::PollTimer;
-use super::records::{Position, Records};
+use super::records::{OwnedRecord, Position, Records};
 use super::renewal::{Renewal, Renewer};
 use super::resolver::{Lookup, OffsetResolver, begin_lookups};
 use super::subscription::{Selection, Subscription};
@@ -69,6 +70,7 @@ pub(super) struct State {
     assignment: Assignment,
     commits: CommitQueue,
     timer: PollTimer,
+    offer: Option<Offer>,
     coordinator: CoordinatorState,
     has_panicked: bool,
     tasks: Vec<Task>,
@@ -105,6 +107,7 @@ impl State {
             assignment: Assignment::default(),
             timer: PollTimer::new(&env.settings.consumer, now),
             coordinator: CoordinatorState { shares_thread, ..Default::default() },
+            offer: None,
             has_panicked: false,
             tasks: vec![Task::SweepPool, Task::Coordinate],
             started: now,
@@ -262,10 +265,13 @@ impl State {
             .next(&mut self.assignment))
     }
 
-    /// A whole call for one record, if that is the next of `name`'s run and there is nothing else to
-    /// see to. A peek is enough for this.
-    #[inline]
-    pub(super) fn continue_run(&mut self, name: &TopicPartition, now: Instant) -> Option<Records> {
+    /// A whole call for one record, and an offer of more, if those are the next of `name`'s run and
+    /// there is nothing else to see to. A peek is enough for this, and it must be the last change.
+    pub(super) fn continue_run(
+        &mut self,
+        name: &TopicPartition,
+        now: Instant,
+    ) -> Option<(OwnedRecord, Offered)> {
         if self.has_events()
             || self.ownership.is_revoking()
             || self.timer.is_absent()
@@ -273,13 +279,12 @@ impl State {
         {
             return None;
         }
-        let partition = self.assignment.in_mid_run(name)?;
+        let (offer, offered, first) = Offer::new(self.assignment.in_mid_run(name)?, now)?;
         self.timer.begin_call(now);
-        let mut delivery =
-            Delivery { env: &mut self.env, timer: &mut self.timer, most_records: 1, now };
-        let records = delivery.hand_out(partition);
+        self.timer.hand_out(1);
         self.timer.end_call(now);
-        records
+        self.offer = Some(offer);
+        Some((first, offered))
     }
 
     pub(super) fn decoded(
@@ -599,6 +604,13 @@ impl Machine for State {
 
     fn poll_task(&mut self) -> Option<Task> {
         self.tasks.pop().or_else(|| self.assignment.take_new_source().map(Task::Fetch))
+    }
+
+    #[inline]
+    fn catch_up(&mut self) {
+        if let Some(offer) = self.offer.take() {
+            offer.withdraw(&mut self.assignment, &mut self.env.metrics, self.timer.calls());
+        }
     }
 
     #[inline]

@@ -52,7 +52,14 @@ impl<M: Machine> Engine<M> {
     /// For a look, or for a change on a record's path that cannot bring any condition nearer.
     #[inline]
     pub(crate) fn peek(&self) -> Peeked<'_, M> {
-        Peeked { guard: lock(&self.inner), _deferral: Deferral::begin() }
+        let mut peeked = Peeked {
+            guard: lock(&self.inner),
+            #[cfg(feature = "_bench")]
+            _timing: crate::util::tally::LOCKED.time(),
+            _deferral: Deferral::begin(),
+        };
+        peeked.catch_up();
+        peeked
     }
 
     /// `condition` is looked at after every change while the waiter sleeps, so it must be cheap.
@@ -89,6 +96,8 @@ impl<M: Machine> Deref for Engine<M> {
 pub(crate) struct Peeked<'a, M> {
     /// First, so that the lock is released before the effects run.
     guard: MutexGuard<'a, Inner<M>>,
+    #[cfg(feature = "_bench")]
+    _timing: crate::util::tally::Timing,
     _deferral: Deferral,
 }
 

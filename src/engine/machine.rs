@@ -28,6 +28,11 @@ pub(crate) trait Machine: Send + 'static {
     /// The next task to start.
     fn poll_task(&mut self) -> Option<Self::Task>;
 
+    /// Takes in what was done without the lock, which must bring no condition nearer. It runs after
+    /// each lock.
+    #[inline]
+    fn catch_up(&mut self) {}
+
     /// Brings whatever follows from the rest of the state up to date. It runs before each unlock.
     fn derive(&mut self);
 

@@ -1,11 +1,11 @@
 //! A consumer as a `Stream`.
 
-use std::borrow::BorrowMut;
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use futures::stream::{self, BoxStream, Stream, StreamExt};
+use futures::Stream;
+use futures::future::BoxFuture;
 
 use crate::consumer::{Consumer, OwnedRecord};
 use crate::error::Result;
@@ -29,26 +29,32 @@ impl Consumer {
     /// # Ok(()) }
     /// ```
     pub fn stream(&mut self) -> RecordStream<'_> {
-        records_of(self)
+        RecordStream(Calls::Idle(Source::Borrowed(self)))
     }
 
     /// Like [`stream`](Self::stream), but it owns the consumer, which closes in the background
     /// when the stream is dropped.
     pub fn into_stream(self) -> RecordStream<'static> {
-        records_of(self)
+        RecordStream(Calls::Idle(Source::Owned(Box::new(self))))
     }
 }
 
 /// A consumer's records, one at a time. Made by [`Consumer::stream`] and
 /// [`Consumer::into_stream`].
 #[must_use = "a stream does nothing unless it is polled"]
-pub struct RecordStream<'a>(BoxStream<'a, Result<OwnedRecord>>);
+pub struct RecordStream<'a>(Calls<'a>);
 
 impl Stream for RecordStream<'_> {
     type Item = Result<OwnedRecord>;
 
+    #[inline]
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        self.0.poll_next_unpin(cx)
+        if let Calls::Idle(source) = &mut self.0
+            && let Some(record) = source.consumer().try_recv_one()
+        {
+            return Poll::Ready(Some(Ok(record)));
+        }
+        self.0.poll_call(cx)
     }
 }
 
@@ -60,12 +66,48 @@ impl fmt::Debug for RecordStream<'_> {
 
 /// Records that waited here would count as handed out. They could be committed unseen, and be
 /// yielded after their partition had gone.
-fn records_of<'a>(consumer: impl BorrowMut<Consumer> + Send + 'a) -> RecordStream<'a> {
-    let records = stream::unfold(Some(consumer), |consumer| async move {
-        let mut consumer = consumer?;
-        let record = consumer.borrow_mut().recv_one().await;
-        let goes_on = !record.as_ref().is_err_and(|error| error.is_fatal());
-        Some((record, goes_on.then_some(consumer)))
-    });
-    RecordStream(records.fuse().boxed())
+enum Calls<'a> {
+    Idle(Source<'a>),
+    Receiving(BoxFuture<'a, (Source<'a>, Result<OwnedRecord>)>),
+    Ended,
+}
+
+enum Source<'a> {
+    Borrowed(&'a mut Consumer),
+    Owned(Box<Consumer>),
+}
+
+impl<'a> Source<'a> {
+    #[inline]
+    fn consumer(&mut self) -> &mut Consumer {
+        match self {
+            Self::Borrowed(consumer) => consumer,
+            Self::Owned(consumer) => consumer,
+        }
+    }
+
+    fn receive(mut self) -> BoxFuture<'a, (Self, Result<OwnedRecord>)> {
+        Box::pin(async move {
+            let record = self.consumer().recv_one().await;
+            (self, record)
+        })
+    }
+}
+
+impl Calls<'_> {
+    fn poll_call(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<OwnedRecord>>> {
+        let mut call = match std::mem::replace(self, Self::Ended) {
+            Self::Idle(source) => source.receive(),
+            Self::Receiving(call) => call,
+            Self::Ended => return Poll::Ready(None),
+        };
+        let Poll::Ready((source, record)) = call.as_mut().poll(cx) else {
+            *self = Self::Receiving(call);
+            return Poll::Pending;
+        };
+        if !record.as_ref().is_err_and(|error| error.is_fatal()) {
+            *self = Self::Idle(source);
+        }
+        Poll::Ready(Some(record))
+    }
 }

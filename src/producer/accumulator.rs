@@ -1,6 +1,7 @@
 //! A producer's state machine.
 //!
-//! Sends [`append`](Accumulator::append) to it, and each broker's sender [drains](Accumulator::drain)
+//! Sends that find no room in a [lane](super::lanes) [`append`](Accumulator::append) to it, and
+//! each broker's sender [drains](Accumulator::drain)
 //! and [settles](Accumulator::handle_response) batches. Any of that changes partitions only. Their
 //! places in the brokers' queues and in the budget are [derived](Machine::derive) from that.
 
@@ -15,6 +16,7 @@ use super::budget::{Blocked, Budget};
 use super::chunks::Growth;
 use super::context::Context;
 use super::delivery::Delivery;
+use super::lanes::Directory;
 use super::ledger::{Ledger, Mark};
 use super::partition::{Outgoing, Settled};
 use super::partitioner::Route;
@@ -63,6 +65,7 @@ struct Config {
     creation: Creation,
     retries: RetryPolicy,
     pool: Pool,
+    directory: Arc<Directory>,
     rules: Rules,
     linger: Duration,
     delivery_timeout: Duration,
@@ -99,6 +102,7 @@ impl Accumulator {
                 creation: Creation::OnRequest.if_allowed(common),
                 retries,
                 pool,
+                directory: Arc::default(),
                 rules,
                 linger: *producer.linger,
                 delivery_timeout: *producer.delivery_timeout,
@@ -111,36 +115,12 @@ impl Accumulator {
 
     // Sends
 
-    /// The way of nearly every record: into a batch that has room for it. A peek is enough for this.
-    #[inline]
-    pub(super) fn try_append(
-        &mut self,
-        topic: &str,
-        route: Route,
-        content: &Content<'_>,
-    ) -> Option<Delivery> {
-        // A transaction that has failed leaves no batch open, so that needs no check here.
-        if !self.lifecycle.is_running() {
-            return None;
-        }
-        let (_, topic) = self.topics.find(topic)?;
-        let index = match route {
-            Route::Sticky if topic.partition_count() > 0 => topic
-                .sticky_partition(content, |node| would_wait(&self.config, &self.brokers, node))?,
-            _ => route.partition(topic.partition_count())?,
-        };
-        let batch_size = topic.batch_size();
-        let partition = topic.partition_mut(index);
-        if self.budget.is_anyone_ahead(partition.leader(), None) {
-            return None;
-        }
-        let (delivery, size) = partition.try_append(content, batch_size)?;
-        topic.add_sticky_bytes(if route == Route::Sticky { size } else { 0 });
-        Some(delivery)
+    /// For the records that need no lock.
+    pub(super) fn directory(&self) -> &Arc<Directory> {
+        &self.config.directory
     }
 
     /// Appends any record, or says what it must wait for. `turn` is that of a send that has waited.
-    #[inline(never)]
     pub(super) fn append(
         &mut self,
         topic: &str,
@@ -148,13 +128,17 @@ impl Accumulator {
         content: &Content<'_>,
         turn: Option<u64>,
     ) -> Result<Delivery, Blocked> {
+        // Another thread may have made room in the lane while this one waited for the lock.
+        if let Some((outcome, index)) = self.config.directory.try_append(topic, route, content) {
+            return Ok(Delivery::new(outcome, index, content.timestamp()));
+        }
         let slot = self.route(topic, route, content)?;
         if let Some(refusal) = self.topics.partition(slot).refusal() {
             return Err(Blocked::Refused(refusal));
         }
         self.seal_if_outgrown(slot, content);
         let (batch_size, partition) =
-            (self.topics.topic(slot.topic).batch_size(), self.topics.partition(slot));
+            (self.topics.topic(slot.topic).batch_size(), self.topics.partition_mut(slot));
         let (record_size, room, size_so_far) = partition.measure(content);
         let (last_size, batches, memory) =
             (partition.last_batch_size(), self.ledger.len(), self.budget.limit());
@@ -175,23 +159,19 @@ impl Accumulator {
         let chunk = needs_chunk.then(|| growth.take_chunk(&self.config.pool, available));
         let partition = self.topics.partition_mut(slot);
         let delivery = partition.append(content, chunk);
-        if partition.queue().open.as_ref().is_some_and(|open| open.writer.size() >= batch_size) {
+        if partition.open_size() >= batch_size {
             partition.seal(Departure::Full, batch_size, &mut self.ledger);
         }
-        self.topics.topic_mut(slot.topic).add_sticky_bytes(if route == Route::Sticky {
-            record_size
-        } else {
-            0
-        });
+        let keyless_bytes = if route == Route::Sticky { record_size } else { 0 };
+        self.topics.topic_mut(slot.topic).open_lane(
+            slot.partition,
+            keyless_bytes,
+            &self.config.directory,
+        );
         Ok(delivery)
     }
 
-    /// For a custom partitioner, which must not run under the lock. A peek is enough for this.
-    pub(super) fn known_partition_count(&mut self, topic: &str) -> Option<usize> {
-        Some(self.topics.find(topic)?.1.partition_count()).filter(|count| *count > 0)
-    }
-
-    /// The same, and asks for the count if it is not known.
+    /// For a custom partitioner, which must not run under the lock. Asks for it if it is not known.
     pub(super) fn partition_count(&mut self, topic: &str) -> Result<usize, Blocked> {
         self.known_topic(topic).map(|index| self.topics.topic(index).partition_count())
     }
@@ -207,11 +187,11 @@ impl Accumulator {
         if let Some(partition) = partition {
             return Ok(Slot { topic: index, partition });
         }
-        if route != Route::Sticky {
+        let moved = if route == Route::Sticky { topic.move_sticky_partition() } else { None };
+        let Some((left, next)) = moved else {
             self.request_metadata(index);
             return Err(Blocked::Metadata);
-        }
-        let (left, next) = topic.move_sticky_partition();
+        };
         // No further record would come to find that batch full, and end its linger.
         self.seal_if_outgrown(Slot { topic: index, partition: left }, content);
         Ok(Slot { topic: index, partition: next })
@@ -257,7 +237,7 @@ impl Accumulator {
 
     fn seal_if_outgrown(&mut self, slot: Slot, content: &Content<'_>) {
         let batch_size = self.topics.topic(slot.topic).batch_size();
-        if self.topics.partition(slot).queue().would_outgrow(batch_size, content) {
+        if self.topics.partition_mut(slot).would_outgrow(batch_size, content) {
             self.topics.partition_mut(slot).seal(Departure::Full, batch_size, &mut self.ledger);
         }
     }
@@ -401,13 +381,14 @@ impl Accumulator {
         let (rules, request_size) = (self.config.rules, self.sizes.request(queue.useful_size()));
         let (mut room, mut chosen) = (request_size, Vec::new());
         for slot in queue.ready(now) {
-            let Some(next) = self.topics.partition(slot).queue().next(node, &rules) else {
-                continue;
-            };
+            let partition = self.topics.partition_mut(slot);
+            let Some(next) = partition.queue().next(node, &rules) else { continue };
+            let (open, closed_size) = (next.is_open().then_some(next.header.id), next.closed_size);
+            let size = closed_size.unwrap_or_else(|| partition.open_size());
             // The first always fits: half of a split batch can, by its timestamps, outgrow the whole.
-            let Some(left) = room.checked_sub(next.size.min(request_size)) else { break };
+            let Some(left) = room.checked_sub(size.min(request_size)) else { break };
             room = left;
-            chosen.push((slot, (!next.is_closed).then_some(next.header.id)));
+            chosen.push((slot, open));
         }
         chosen.sort_unstable();
         let mut batches = Vec::with_capacity(chosen.len());
@@ -680,8 +661,10 @@ impl Machine for Accumulator {
             self.leave_cluster();
         }
         let stale = self.topics.iter().filter(|(_, topic)| !topic.is_routed_by(&self.metadata));
-        for index in Vec::from_iter(stale.map(|(index, _)| index)) {
-            self.route_topic(index, now);
+        let stale = Vec::from_iter(stale.map(|(index, _)| index));
+        stale.iter().for_each(|index| self.route_topic(*index, now));
+        if !stale.is_empty() {
+            self.config.directory.publish(self.topics.lanes());
         }
         // Those that still lack something will ask again.
         self.budget.wake_those_awaiting_metadata();
@@ -709,6 +692,7 @@ impl Machine for Accumulator {
         for index in Vec::from_iter(idle.map(|(index, _)| index)) {
             self.forget_topic(index);
         }
+        self.config.directory.publish(self.topics.lanes());
         self.config.pool.sweep(now);
         // A batch that begins later expires later, so no send has to wake the driver.
         let expiry =
@@ -727,6 +711,11 @@ impl Machine for Accumulator {
         self.budget.grant();
         if self.budget.has_waiting_sends() && self.refusal().is_some() {
             self.budget.wake_all();
+        }
+        // A transaction that has failed leaves no batch open, so that needs no bar.
+        match self.lifecycle.is_running() {
+            true => self.config.directory.bar(self.budget.crowded_accounts()),
+            false => self.config.directory.bar_all(),
         }
         let is_in_transaction = self.transaction.as_ref().is_some_and(TransactionManager::is_open);
         if self.lifecycle.is_closing() && self.ledger.is_empty() && !is_in_transaction {
@@ -757,7 +746,6 @@ impl Machine for Accumulator {
 }
 
 /// Whether a batch for `node` could not leave now, even if it were closed.
-#[inline]
 fn would_wait(config: &Config, brokers: &BTreeMap<NodeId, BrokerQueue>, node: NodeId) -> bool {
     !config.linger.is_zero() || brokers.get(&node).is_none_or(BrokerQueue::has_requests_in_flight)
 }

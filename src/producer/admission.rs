@@ -35,9 +35,9 @@ impl<'a> Admission<'a> {
     }
 
     #[cold]
-    fn hopeless(&self, too_large: bool) -> Error {
+    fn hopeless(&self) -> Error {
         let (settings, size) = (&self.shared.settings.producer, self.content.size_alone());
-        let error = if too_large {
+        let error = if self.is_too_large() {
             let limits = [
                 (*settings.max_request_size, "max.request.size"),
                 (*settings.buffer_memory, "buffer.memory"),
@@ -53,26 +53,42 @@ impl<'a> Admission<'a> {
         error.context(self.not_sent())
     }
 
-    /// Appends the record if that needs no waiting.
     #[inline]
-    pub(super) fn try_now(&mut self) -> Result<Delivery, Blocked> {
+    fn is_too_large(&self) -> bool {
         let settings = &self.shared.settings.producer;
-        let too_large =
-            self.content.size_alone() > (*settings.max_request_size).min(*settings.buffer_memory);
-        let is_negative =
-            self.content.timestamp() < -1 || self.record.partition.is_some_and(i32::is_negative);
-        if too_large || is_negative {
-            return Err(Blocked::Refused(self.hopeless(too_large)));
-        }
-        let route = self.route()?;
-        let mut accumulator = self.shared.peek();
-        match accumulator.try_append(self.record.topic, route, &self.content) {
-            Some(delivery) => Ok(delivery),
-            None => accumulator.upgrade().append(self.record.topic, route, &self.content, None),
-        }
+        self.content.size_alone() > (*settings.max_request_size).min(*settings.buffer_memory)
     }
 
     #[inline]
+    fn is_hopeless(&self) -> bool {
+        self.is_too_large()
+            || self.content.timestamp() < -1
+            || self.record.partition.is_some_and(i32::is_negative)
+    }
+
+    /// Appends the record if its lane has room.
+    #[inline]
+    pub(super) fn try_lane(&self) -> Option<Delivery> {
+        let route = self.route.filter(|_| !self.is_hopeless())?;
+        let (outcome, index) =
+            self.shared.directory.try_append(self.record.topic, route, &self.content)?;
+        Some(Delivery::new(outcome, index, self.content.timestamp()))
+    }
+
+    /// Appends the record if that needs no waiting.
+    #[inline(never)]
+    pub(super) fn try_now(&mut self) -> Result<Delivery, Blocked> {
+        if self.is_hopeless() {
+            return Err(Blocked::Refused(self.hopeless()));
+        }
+        let was_unrouted = self.route.is_none();
+        let route = self.route()?;
+        if was_unrouted && let Some(delivery) = self.try_lane() {
+            return Ok(delivery);
+        }
+        self.shared.lock().append(self.record.topic, route, &self.content, None)
+    }
+
     fn route(&mut self) -> Result<Route, Blocked> {
         match self.route {
             Some(route) => Ok(route),
@@ -81,13 +97,9 @@ impl<'a> Admission<'a> {
     }
 
     fn ask_partitioner(&self) -> Result<Route, Blocked> {
-        let mut accumulator = self.shared.peek();
-        let partition_count = match accumulator.known_partition_count(self.record.topic) {
-            Some(count) => {
-                drop(accumulator);
-                count as i32
-            }
-            None => accumulator.upgrade().partition_count(self.record.topic)? as i32,
+        let partition_count = match self.shared.directory.partition_count(self.record.topic) {
+            Some(count) => count as i32,
+            None => self.shared.lock().partition_count(self.record.topic)? as i32,
         };
         let query = PartitionQuery { record: self.record, partition_count };
         match self.shared.partitioner.as_ref().and_then(|partitioner| partitioner.partition(&query))

@@ -134,12 +134,17 @@ impl Budget {
     }
 
     /// Whether an earlier send still waits for the memory of `account`.
-    #[inline]
     pub(super) fn is_anyone_ahead(&self, account: Account, turn: Option<u64>) -> bool {
         self.waiting > 0 && {
             let first = self.shares.get(&account).and_then(|share| share.queue.keys().next());
             first.is_some_and(|first| turn.is_none_or(|turn| *first < turn))
         }
+    }
+
+    /// Those whose memory a send waits for.
+    pub(super) fn crowded_accounts(&self) -> impl Iterator<Item = Account> {
+        let shares = self.shares.iter().take_while(|_| self.is_anyone_waiting());
+        shares.filter(|(_, share)| !share.queue.is_empty()).map(|(account, _)| *account)
     }
 
     pub(super) fn has_waiting_sends(&self) -> bool {

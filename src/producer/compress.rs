@@ -3,11 +3,13 @@
 
 use std::sync::{Arc, Mutex};
 
+use tokio::sync::Semaphore;
+
 use super::partition::Outgoing;
 use crate::batch::{Body, Compressor};
 use crate::config::ProducerSettings;
 use crate::types::Compression;
-use crate::util::{KIB, Pool, lock};
+use crate::util::{KIB, Pool, cores, lock};
 
 /// Less than this takes a worker well under a millisecond, and is not worth another thread.
 const INLINE_BYTES: usize = 32 * KIB;
@@ -20,18 +22,23 @@ pub(super) struct Compressors {
     max_size: usize,
     pool: Pool,
     idle: Mutex<Vec<Compressor>>,
+    /// More jobs at once would only take more memory for their codecs.
+    cores: Semaphore,
 }
 
 impl Compressors {
-    /// Codec state for more jobs at once than this is made when needed, and not kept.
-    const MOST_IDLE: usize = 8;
-
     /// `None` without compression.
     pub(super) fn new(settings: &ProducerSettings, pool: Pool) -> Option<Arc<Self>> {
         let (compression, level, max_size) =
             (*settings.compression, settings.level(), *settings.max_request_size);
+        let (idle, cores) = (Mutex::default(), Semaphore::new(cores()));
         (compression != Compression::None)
-            .then(|| Arc::new(Self { compression, level, max_size, pool, idle: Mutex::default() }))
+            .then(|| Arc::new(Self { compression, level, max_size, pool, idle, cores }))
+    }
+
+    /// Whether a core could be left over while `bytes` are being compressed.
+    pub(super) fn has_cores_beside(&self, bytes: usize) -> bool {
+        bytes < cores() * JOB_BYTES
     }
 
     /// Compresses those of `batches` that are not encoded yet.
@@ -49,6 +56,7 @@ impl Compressors {
         let jobs = raw.split_inclusive_mut(ends_job).map(|bodies| async {
             let (this, mut copies) =
                 (self.clone(), bodies.iter().map(|body| Body::clone(body)).collect::<Vec<_>>());
+            let _core = self.cores.acquire().await;
             let job = tokio::task::spawn_blocking(move || {
                 this.compress_each(&mut copies);
                 copies
@@ -78,11 +86,7 @@ impl Compressors {
                 Ok(compressor)
             });
         match result {
-            Ok(compressor) => {
-                let mut idle = lock(&self.idle);
-                idle.push(compressor);
-                idle.truncate(Self::MOST_IDLE);
-            }
+            Ok(compressor) => lock(&self.idle).push(compressor),
             Err(error) => tracing::warn!(%error, "compression failed, so a batch is sent without"),
         }
     }

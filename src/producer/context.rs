@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::compress::Compressors;
+use super::lanes::Directory;
 use super::partitioner::Partitioner;
 use crate::cluster::Cluster;
 use crate::config::Settings;
@@ -10,6 +11,7 @@ use crate::config::Settings;
 pub(super) struct Context {
     pub(super) cluster: Cluster,
     pub(super) settings: Settings,
+    pub(super) directory: Arc<Directory>,
     pub(super) partitioner: Option<Arc<dyn Partitioner>>,
     pub(super) compressors: Option<Arc<Compressors>>,
 }

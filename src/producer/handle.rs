@@ -73,13 +73,19 @@ impl Producer {
     pub fn send(&self, record: Record<'_>) -> impl Future<Output = Result<Delivery>> + Send {
         async move {
             std::future::poll_fn(time_slice::poll_send).await;
-            let mut admission = Admission::new(self.shared(), &record);
-            match admission.try_now() {
-                Ok(delivery) => Ok(delivery),
-                Err(Blocked::Refused(error)) => Err(error),
-                // Boxed, so that the future of every other send stays small.
-                Err(_) => Box::pin(admission.wait()).await,
-            }
+            // Boxed, and made in a block, so that the future of every other send stays small.
+            let waiting = {
+                let mut admission = Admission::new(self.shared(), &record);
+                if let Some(delivery) = admission.try_lane() {
+                    return Ok(delivery);
+                }
+                match admission.try_now() {
+                    Ok(delivery) => return Ok(delivery),
+                    Err(Blocked::Refused(error)) => return Err(error),
+                    Err(_) => Box::pin(admission.wait()),
+                }
+            };
+            waiting.await
         }
     }
 
@@ -93,7 +99,10 @@ impl Producer {
     #[inline]
     pub fn try_send(&self, record: Record<'_>) -> Result<Delivery> {
         let mut admission = Admission::new(self.shared(), &record);
-        admission.try_now().map_err(|blocked| admission.refusal(blocked))
+        match admission.try_lane() {
+            Some(delivery) => Ok(delivery),
+            None => admission.try_now().map_err(|blocked| admission.refusal(blocked)),
+        }
     }
 
     /// Sends all queued records without lingering, and waits for their outcomes.

@@ -11,6 +11,7 @@ mod context;
 mod delivery;
 mod failures;
 mod handle;
+mod lanes;
 mod ledger;
 mod partition;
 mod partitioner;

@@ -1,5 +1,6 @@
 //! One partition that a producer writes to: its leader, its batches, and what becomes of them.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -7,6 +8,7 @@ use tokio::time::Instant;
 use super::broker_queue::{Readiness, Slot};
 use super::chunks::BOOKKEEPING;
 use super::delivery::{Delivery, Fate, Outcome};
+use super::lanes::{Lanes, Limits, Writer};
 use super::ledger::Ledger;
 use super::queue::{Answer, Batch, BatchId, Header, OpenBatch, Queue, Rules, Verdict};
 use crate::batch::{BatchHeader, BatchWriter, Body, Content, Sequence};
@@ -79,12 +81,10 @@ impl Partition {
         &self.name
     }
 
-    #[inline]
     pub(super) fn leader(&self) -> Option<NodeId> {
         self.leader.map(|leader| leader.node)
     }
 
-    #[inline]
     pub(super) fn queue(&self) -> &Queue {
         &self.queue
     }
@@ -106,31 +106,37 @@ impl Partition {
         self.queue.is_idle() && self.stopped_by.is_none()
     }
 
-    /// Appends a record that fits the open batch's chunk and does not fill the batch, which changes
-    /// nothing that a task waits for. Also returns the size that it takes.
-    #[inline]
-    pub(super) fn try_append(
-        &mut self,
-        content: &Content<'_>,
-        batch_size: usize,
-    ) -> Option<(Delivery, usize)> {
-        let open = self.queue.open.as_mut()?;
-        let record = open.writer.place(content);
-        if record.size > open.writer.room() || open.writer.size() + record.size >= batch_size {
-            return None;
+    /// The open batch's, which then stays as it is until it is [lent](Self::lend) again.
+    fn writer(&mut self) -> Option<&mut BatchWriter> {
+        Some(self.queue.open.as_mut()?.writer.recall())
+    }
+
+    pub(super) fn lend(&mut self, lane: (&Arc<Lanes>, usize), limits: Limits) {
+        let account = self.leader();
+        if let Some(OpenBatch { header, writer }) = &mut self.queue.open {
+            writer.lend(lane, header.outcome.clone(), account, limits);
         }
-        let delivery =
-            Delivery::new(open.header.outcome.clone(), open.writer.count(), content.timestamp());
-        open.writer.append(record);
-        Some((delivery, record.size))
+    }
+
+    /// For when the terms of its lane no longer hold.
+    pub(super) fn recall(&mut self) {
+        self.writer();
+    }
+
+    /// Zero without an open batch.
+    pub(super) fn open_size(&mut self) -> usize {
+        self.writer().map_or(0, |writer| writer.size())
+    }
+
+    /// Whether `content` would take the open batch beyond `size`.
+    pub(super) fn would_outgrow(&mut self, size: usize, content: &Content<'_>) -> bool {
+        self.writer().is_some_and(|it| it.size() + it.place(content).size > size)
     }
 
     /// The size that a record would take, the room for it, and the size of its batch so far.
-    pub(super) fn measure(&self, content: &Content<'_>) -> (usize, usize, usize) {
-        match &self.queue.open {
-            Some(OpenBatch { writer, .. }) => {
-                (writer.place(content).size, writer.room(), writer.size())
-            }
+    pub(super) fn measure(&mut self, content: &Content<'_>) -> (usize, usize, usize) {
+        match self.writer() {
+            Some(writer) => (writer.place(content).size, writer.room(), writer.size()),
             None => (content.size_alone() - BatchHeader::SIZE, 0, 0),
         }
     }
@@ -138,27 +144,27 @@ impl Partition {
     pub(super) fn begin_batch(&mut self, id: BatchId, first: &Content<'_>, created: Instant) {
         let header =
             Header { id, created, outcome: Outcome::new(self.name.clone()), charged: BOOKKEEPING };
-        self.queue.open = Some(OpenBatch { header, writer: BatchWriter::new(first) });
+        self.queue.open = Some(OpenBatch { header, writer: Writer::Kept(BatchWriter::new(first)) });
         self.held += BOOKKEEPING;
     }
 
     /// Appends to the batch that has been begun, in `chunk` if the record needs one.
     pub(super) fn append(&mut self, content: &Content<'_>, chunk: Option<Buffer>) -> Delivery {
-        let open = self.queue.open.as_mut().expect("a batch has been begun");
+        let OpenBatch { header, writer } = self.queue.open.as_mut().expect("it has been begun");
+        let writer = writer.recall();
         if let Some(chunk) = chunk {
-            open.header.charged += chunk.capacity();
+            header.charged += chunk.capacity();
             self.held += chunk.capacity();
-            open.writer.add_chunk(chunk);
+            writer.add_chunk(chunk);
         }
-        let delivery =
-            Delivery::new(open.header.outcome.clone(), open.writer.count(), content.timestamp());
-        open.writer.append(open.writer.place(content));
+        let delivery = Delivery::new(header.outcome.clone(), writer.count(), content.timestamp());
+        writer.append(writer.place(content));
         delivery
     }
 
     /// Closes the open batch, if there is one, and counts it.
     pub(super) fn seal(&mut self, departure: Departure, batch_size: usize, ledger: &mut Ledger) {
-        let Some(size) = self.queue.open.as_ref().map(|open| open.writer.size()) else { return };
+        let Some(size) = self.writer().map(|writer| writer.size()) else { return };
         self.last_batch_size = size;
         self.queue.close_open_batch();
         ledger.metrics.batches.add(departure);
@@ -175,8 +181,8 @@ impl Partition {
     ) -> Option<Readiness> {
         let next = self.queue.next(self.leader()?, rules)?;
         Some(match self.retry.retry_at() {
-            Some(retry_at) if next.is_closed => Readiness::Firm(retry_at),
-            _ if next.is_closed || ledger.flush_reason(next.header.id).is_some() => {
+            Some(retry_at) if !next.is_open() => Readiness::Firm(retry_at),
+            _ if !next.is_open() || ledger.flush_reason(next.header.id).is_some() => {
                 Readiness::Firm(next.header.created)
             }
             _ => Readiness::Growing(next.header.created + linger),
@@ -337,6 +343,7 @@ impl Partition {
                 self.retry.reset();
             }
             self.leader = leader;
+            self.recall();
             self.retry.allow_retry();
         }
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures::future::{BoxFuture, OptionFuture};
+use futures::stream::{FuturesOrdered, StreamExt};
 use tokio::time::Instant;
 
 use super::accumulator::{Accumulator, Shared};
@@ -22,6 +22,12 @@ struct Request {
     /// Whether their partitions were added to a transaction beforehand, as version 1 has it.
     is_transaction_v1: bool,
     sent_at: Instant,
+}
+
+impl Request {
+    fn size(&self) -> usize {
+        self.batches.iter().map(|batch| batch.body.size()).sum()
+    }
 }
 
 impl Tag for Request {}
@@ -72,12 +78,15 @@ impl<'a> Sender<'a> {
         is_due: &mut Waiter<'_, Accumulator>,
     ) {
         let (shared, peer) = (self.shared, connection.peer().clone());
-        let mut compression: Option<BoxFuture<'_, Request>> = None;
+        let (mut compressing, mut compressing_bytes) = (FuturesOrdered::new(), 0);
         let mut is_retiring = false;
-        while !is_retiring || connection.outstanding() > 0 || compression.is_some() {
-            let has_room = connection.outstanding() < *shared.settings.producer.max_in_flight;
-            let may_drain =
-                has_room && compression.is_none() && !is_retiring && !connection.is_closed();
+        while !is_retiring || connection.outstanding() + compressing.len() > 0 {
+            let has_room = connection.outstanding() + compressing.len()
+                < *shared.settings.producer.max_in_flight;
+            // Batches that no core is free for do better to keep growing.
+            let has_cores =
+                shared.compressors.as_ref().is_none_or(|it| it.has_cores_beside(compressing_bytes));
+            let may_drain = has_room && has_cores && !is_retiring && !connection.is_closed();
             let (node, spacing) = (self.node, self.spacing());
             tokio::select! {
                 biased;
@@ -94,16 +103,19 @@ impl<'a> Sender<'a> {
                         is_retiring = true;
                     }
                 },
-                Some(request) = OptionFuture::from(compression.as_mut()) => {
-                    compression = None;
-                    self.send(&mut connection, request);
+                Some((request, raw_size)) = compressing.next() => {
+                    compressing_bytes -= raw_size;
+                    self.send(&mut connection, Request { sent_at: Instant::now(), ..request });
                 }
                 request = is_due.when_due(|it, now| drain(it, (node, &peer), spacing, now)), if may_drain => {
                     match request {
                         None => is_retiring = true,
                         Some(request) if request.batches.is_empty() => {}
                         Some(request) if shared.compressors.is_none() => self.send(&mut connection, request),
-                        Some(request) => compression = Some(Box::pin(compress(shared, request))),
+                        Some(request) => {
+                            compressing_bytes += request.size();
+                            compressing.push_back(compress(shared, request));
+                        }
                     }
                 }
             }
@@ -125,11 +137,12 @@ impl<'a> Sender<'a> {
     }
 
     fn settle(&mut self, request: Request, result: Result<ProduceResponse, Failure>, peer: &Peer) {
-        let (Request { batches, sent_at, .. }, now) = (request, Instant::now());
+        let (size, now) = (request.size(), Instant::now());
+        let Request { batches, sent_at, .. } = request;
         let throttle = result.as_ref().ok().map(|response| from_millis(response.throttle_time_ms));
         if result.is_ok() {
             self.round_trip = (self.round_trip * 3 + (now - sent_at)) / 4;
-            self.gauge.note(batches.iter().map(|batch| batch.body.size()).sum(), sent_at, now);
+            self.gauge.note(size, sent_at, now);
         }
         let (answers, hints) = request::answers(&batches, result, &self.shared.settings, peer);
         if answers.iter().filter_map(Answer::error).any(|error| error.is_retriable()) {
@@ -173,10 +186,12 @@ fn drain(
     })
 }
 
-async fn compress(shared: &Shared, mut request: Request) -> Request {
+/// Also returns the size that it had.
+async fn compress(shared: &Shared, mut request: Request) -> (Request, usize) {
+    let raw_size = request.size();
     if let Some(compressors) = &shared.compressors {
         compressors.compress(&mut request.batches).await;
         shared.lock().keep_encoded(&request.batches);
     }
-    Request { sent_at: Instant::now(), ..request }
+    (request, raw_size)
 }

@@ -29,9 +29,8 @@ impl Sizes {
             None => (*settings.batch_size, LARGEST_BATCH),
         };
         let batch = batch.min(request);
-        // The requests in flight leave half of the memory for the next ones to fill.
-        let affordable =
-            (*settings.buffer_memory / 2 / *settings.max_in_flight).min(LARGEST_REQUEST);
+        // All memory may be in flight: what one answer frees fills far sooner than a round trip.
+        let affordable = (*settings.buffer_memory / *settings.max_in_flight).min(LARGEST_REQUEST);
         let largest_request = settings.max_request_size.given().map_or(affordable, |_| request);
         Self {
             requests: request..=largest_request.max(request),

@@ -32,7 +32,9 @@ pub(super) fn start(
     let pool = Pool::new(memory + memory / 16);
     let accumulator = Accumulator::new(&cluster, &settings, pool.clone(), Instant::now());
     let compressors = Compressors::new(&settings.producer, pool);
-    let shared = Engine::new(accumulator, Context { cluster, settings, partitioner, compressors });
+    let directory = accumulator.directory().clone();
+    let context = Context { cluster, settings, directory, partitioner, compressors };
+    let shared = Engine::new(accumulator, context);
     engine::start(&shared, shared.cluster.runtime(), snapshots, perform);
     shared
 }

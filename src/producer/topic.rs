@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::lanes::{Directory, Lanes, Limits};
 use super::partition::Partition;
 use super::queue::Rules;
 use crate::batch::Content;
@@ -24,16 +25,16 @@ pub(super) struct Topic {
     interest: Option<Interest>,
     /// What its partitions' leaders were taken from, unless one of them lacks a leader.
     routed_by: Option<Arc<cluster::Topic>>,
-    /// Zero without metadata. `partitions` never shrinks, because it holds the sequences.
-    partition_count: usize,
+    /// One for each partition that it has now. `None` without metadata.
+    lanes: Option<Arc<Lanes>>,
+    /// It never shrinks, because it holds the sequences.
     partitions: Vec<Partition>,
     /// The producer's batch size, but at most `accepted_size`.
     batch_size: usize,
     /// Unlimited until the broker has found a batch too large.
     accepted_size: usize,
-    /// Where keyless records go, and how many bytes have gone there.
-    sticky_partition: usize,
-    sticky_bytes: usize,
+    /// Where any thread's keyless records last moved to.
+    last_sticky: usize,
     /// The sends that have named a partition which it lacks, and the time of the last.
     overshoots: Option<(RetryState, Instant)>,
     last_used: Instant,
@@ -48,79 +49,90 @@ impl Topic {
             id: TopicId::UNKNOWN,
             interest: None,
             routed_by: None,
-            partition_count: 0,
+            lanes: None,
             partitions: Vec::new(),
             batch_size,
             accepted_size: usize::MAX,
-            sticky_partition: 0,
-            sticky_bytes: 0,
+            last_sticky: 0,
             overshoots: None,
             last_used: now,
             warned_of: None,
         }
     }
 
-    #[inline]
     pub(super) fn name(&self) -> &Arc<str> {
         &self.name
     }
 
-    #[inline]
     pub(super) fn partition_count(&self) -> usize {
-        self.partition_count
+        self.lanes.as_ref().map_or(0, |lanes| lanes.len())
     }
 
-    #[inline]
+    pub(super) fn lanes(&self) -> Option<&Arc<Lanes>> {
+        self.lanes.as_ref()
+    }
+
     pub(super) fn batch_size(&self) -> usize {
         self.batch_size
     }
 
-    #[inline]
     pub(super) fn partitions(&self) -> &[Partition] {
         &self.partitions
     }
 
-    #[inline]
     pub(super) fn partition_mut(&mut self, index: usize) -> &mut Partition {
         &mut self.partitions[index]
     }
 
     /// Where a keyless record goes, unless it is time to [move on](Self::move_sticky_partition).
     /// `would_wait` tells whether a batch for a broker could not leave now anyway.
-    #[inline]
     pub(super) fn sticky_partition(
-        &self,
+        &mut self,
         content: &Content<'_>,
         would_wait: impl FnOnce(NodeId) -> bool,
     ) -> Option<usize> {
-        let partition = &self.partitions[self.sticky_partition];
-        let (leader, queue) = (partition.leader()?, partition.queue());
-        let has_had_enough = self.sticky_bytes >= STICKY_BYTES.min(self.batch_size / 2) && {
-            let batch_ends = queue.open.is_none() || queue.would_outgrow(self.batch_size, content);
+        let lanes = self.lanes.as_ref()?;
+        let index = lanes.sticky_partition();
+        let (partition, bytes) = (&mut self.partitions[index], lanes.keyless_bytes(index));
+        let leader = partition.leader()?;
+        let has_had_enough = bytes >= STICKY_BYTES.min(self.batch_size / 2) && {
+            let batch_ends =
+                partition.open_size() == 0 || partition.would_outgrow(self.batch_size, content);
             // A batch that has to wait may as well fill up.
             batch_ends
-                || (self.sticky_bytes >= STICKY_BYTES
-                    && !queue.has_closed_batches()
+                || (bytes >= STICKY_BYTES
+                    && !partition.queue().has_closed_batches()
                     && !would_wait(leader))
         };
-        (!has_had_enough).then_some(self.sticky_partition)
+        (!has_had_enough).then_some(index)
     }
 
     /// Goes round the partitions in turn, passing over those with longer queues than their
     /// neighbours. Returns the one that it left, and the next.
-    pub(super) fn move_sticky_partition(&mut self) -> (usize, usize) {
+    pub(super) fn move_sticky_partition(&mut self) -> Option<(usize, usize)> {
         const CANDIDATES: usize = 8;
-        let (left, count) = (self.sticky_partition, self.partition_count);
-        let in_turn = (1..=count).map(|step| (left + step) % count);
+        let lanes = self.lanes.as_ref()?;
+        let (left, count) = (lanes.sticky_partition(), lanes.len());
+        let in_turn = (1..=count).map(|step| (self.last_sticky + step) % count);
         let led = in_turn.filter(|index| self.partitions[*index].leader().is_some());
         let next = led.take(CANDIDATES).min_by_key(|index| self.partitions[*index].queue().len());
-        (self.sticky_partition, self.sticky_bytes) = (next.unwrap_or(left), 0);
-        (left, self.sticky_partition)
+        self.last_sticky = next.unwrap_or(left);
+        lanes.stick_to(self.last_sticky);
+        Some((left, self.last_sticky))
     }
 
-    #[inline]
-    pub(super) fn add_sticky_bytes(&mut self, bytes: usize) {
-        self.sticky_bytes += bytes;
+    /// Lets the next records follow the one that has just been appended to a partition.
+    pub(super) fn open_lane(&mut self, index: usize, keyless_bytes: usize, directory: &Directory) {
+        let Some(lanes) = &self.lanes else { return };
+        directory.remember(lanes);
+        let partition = &mut self.partitions[index];
+        let keyless_bytes = match lanes.add_keyless_bytes(index, keyless_bytes) {
+            _ if partition.leader().is_none() => 0,
+            ..STICKY_BYTES => STICKY_BYTES,
+            // The batch has to wait, and its sender takes it as soon as that is over.
+            _ => usize::MAX,
+        };
+        partition.lend((lanes, index), Limits { batch_size: self.batch_size, keyless_bytes });
     }
 
     pub(super) fn resize(&mut self, batch_size: usize) {
@@ -130,6 +142,7 @@ impl Topic {
     pub(super) fn handle_too_large(&mut self, refused_size: usize) {
         self.accepted_size = self.accepted_size.min(refused_size / 2);
         self.resize(self.batch_size);
+        self.partitions.iter_mut().for_each(Partition::recall);
         let (topic, batch_size) = (self.name.clone(), self.batch_size);
         log!(debug, %topic, batch_size, "split a batch that was too large");
     }
@@ -171,7 +184,7 @@ impl Topic {
     }
 
     pub(super) fn stop_watching(&mut self) {
-        (self.interest, self.routed_by, self.partition_count) = (None, None, 0);
+        (self.interest, self.routed_by, self.lanes) = (None, None, None);
     }
 
     /// `error` is that of a send to a partition which the topic lacks. It is final once sends have
@@ -206,9 +219,11 @@ impl Topic {
     ) {
         self.routed_by = snapshot.topics.get(&self.name).cloned();
         let count = self.routed_by.as_ref().map_or(0, |known| known.partition_count());
-        if std::mem::replace(&mut self.partition_count, count) != count && count > 0 {
-            (self.sticky_partition, self.sticky_bytes) = (fastrand::usize(..count), 0);
-            self.overshoots = None;
+        if count != self.partition_count() {
+            self.lanes = (count > 0).then(|| {
+                (self.last_sticky, self.overshoots) = (fastrand::usize(..count), None);
+                Arc::new(Lanes::new(self.name.clone(), count, self.last_sticky))
+            });
         }
         let Some(known) = &self.routed_by else { return };
         if std::mem::replace(&mut self.id, known.id).conflicts_with(known.id) {
@@ -228,7 +243,7 @@ impl Topic {
     pub(super) fn finish_routing(&mut self) {
         let is_stranded = |(index, partition): (usize, &Partition)| {
             partition.leader().is_none()
-                && (index < self.partition_count || partition.queue().len() > 0)
+                && (index < self.partition_count() || partition.queue().len() > 0)
         };
         if let Some(interest) = &self.interest
             && self.partitions.iter().enumerate().any(is_stranded)
@@ -254,7 +269,7 @@ mod tests {
         for partition in &mut topic.partitions {
             partition.set_leader(snapshot.leader(partition.name()).ok());
         }
-        let mut visited = [(); 4].map(|()| topic.move_sticky_partition().1);
+        let mut visited = [(); 4].map(|()| topic.move_sticky_partition().unwrap().1);
         visited.sort();
         assert_eq!(visited, [0, 0, 2, 2]);
     }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::broker_queue::Slot;
+use super::lanes::Lanes;
 use super::partition::Partition;
 use super::topic::Topic;
 
@@ -13,19 +14,13 @@ pub(super) struct TopicTable {
     topics: Vec<Option<Topic>>,
     indices: HashMap<Arc<str>, usize>,
     vacant: Vec<usize>,
-    /// The topic of the last send, which is likely to be that of the next.
-    last_found: usize,
     changed: Vec<Slot>,
 }
 
 impl TopicTable {
-    #[inline]
     pub(super) fn find(&mut self, name: &str) -> Option<(usize, &mut Topic)> {
-        let last = self.topics.get(self.last_found).and_then(Option::as_ref);
-        if last.is_none_or(|topic| **topic.name() != *name) {
-            self.last_found = *self.indices.get(name)?;
-        }
-        Some((self.last_found, self.topics[self.last_found].as_mut()?))
+        let index = *self.indices.get(name)?;
+        Some((index, self.topics[index].as_mut()?))
     }
 
     pub(super) fn insert(&mut self, topic: Topic) -> usize {
@@ -48,6 +43,10 @@ impl TopicTable {
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (usize, &Topic)> {
         self.topics.iter().enumerate().filter_map(|(index, topic)| Some((index, topic.as_ref()?)))
+    }
+
+    pub(super) fn lanes(&self) -> impl Iterator<Item = &Arc<Lanes>> {
+        self.iter().filter_map(|(_, topic)| topic.lanes())
     }
 
     pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Topic> {

@@ -8,10 +8,12 @@ mod pool;
 mod secret;
 mod stopwatch;
 mod storage;
+#[cfg(feature = "_bench")]
+pub(crate) mod tally;
 mod task;
 
 use std::hash::{BuildHasher, RandomState};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 pub(crate) use backoff::Backoff;
@@ -30,6 +32,13 @@ pub(crate) const MIB: usize = 1 << 20;
 /// fail every waiter, and `Drop` must not panic.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// How many threads can run at once.
+pub(crate) fn cores() -> usize {
+    static CORES: LazyLock<usize> =
+        LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    *CORES
 }
 
 /// Bits that no other process has. Not from `fastrand`, which an application may have seeded.

@@ -89,13 +89,13 @@ impl Pool {
         self.take_with(class, |_| class..=size.saturating_add(size / 5).max(class))
     }
 
-    /// An empty buffer of the `preferred` size, unless idle ones would have to be freed for it and
-    /// one of them is `acceptable`. Memory that is freed and taken again in other sizes, on other
-    /// threads, leaves the allocator holding twice as much.
+    /// An empty buffer of the `preferred` size, unless the pool is nearly full and an idle one is
+    /// `acceptable`. Memory that is freed and taken again in other sizes, on other threads, leaves the
+    /// allocator holding twice as much.
     pub(crate) fn take_near(&self, preferred: usize, acceptable: RangeInclusive<usize>) -> Buffer {
         self.take_with(preferred, |shelves| {
-            let can_have_it =
-                shelves.idle.contains_key(&preferred) || shelves.total + preferred <= shelves.limit;
+            let can_have_it = shelves.idle.contains_key(&preferred)
+                || shelves.total + preferred <= shelves.limit / 4 * 3;
             if can_have_it { preferred..=preferred } else { acceptable }
         })
     }
@@ -318,8 +318,8 @@ mod tests {
     }
 
     #[test]
-    fn a_full_pool_lends_an_acceptable_size_before_it_frees_anything() {
-        let pool = Pool::new(16_384);
+    fn a_nearly_full_pool_lends_an_acceptable_size_before_it_grows() {
+        let pool = Pool::new(20_480);
         drop(pool.take(8192));
         let held = [4096, 2048, 4096].map(|size| pool.take_near(size, size..=size * 2));
         assert_eq!(held.each_ref().map(Buffer::capacity), [4096, 2048, 8192]);

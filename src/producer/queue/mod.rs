@@ -15,7 +15,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::delivery::Outcome;
-use crate::batch::{BatchWriter, Body, Content, Sequence};
+use super::lanes::Writer;
+use crate::batch::{Body, Sequence};
 use crate::config::{Acks, ProducerSettings};
 use crate::error::{Error, ErrorCode};
 use crate::types::NodeId;
@@ -46,7 +47,7 @@ pub(super) struct Header {
 
 pub(super) struct OpenBatch {
     pub(super) header: Header,
-    pub(super) writer: BatchWriter,
+    pub(super) writer: Writer,
 }
 
 /// A batch whose records are final.
@@ -172,8 +173,14 @@ impl Rules {
 /// The batch that may be sent now.
 pub(super) struct Next<'a> {
     pub(super) header: &'a Header,
-    pub(super) size: usize,
-    pub(super) is_closed: bool,
+    /// `None` while it takes records.
+    pub(super) closed_size: Option<usize>,
+}
+
+impl Next<'_> {
+    pub(super) fn is_open(&self) -> bool {
+        self.closed_size.is_none()
+    }
 }
 
 #[derive(Default)]
@@ -212,14 +219,10 @@ impl Queue {
         !self.closed.is_empty()
     }
 
-    /// Whether `content` would take the open batch beyond `size`.
-    pub(super) fn would_outgrow(&self, size: usize, content: &Content<'_>) -> bool {
-        self.open.as_ref().is_some_and(|it| it.writer.size() + it.writer.place(content).size > size)
-    }
-
     pub(super) fn close_open_batch(&mut self) {
-        self.closed
-            .extend(self.open.take().map(|open| Batch::new(open.header, open.writer.finish())));
+        if let Some(OpenBatch { header, writer }) = self.open.take() {
+            self.closed.push_back(Batch::new(header, writer.into_inner().finish()));
+        }
     }
 
     /// Frees the room that a backlog has left behind.
@@ -250,14 +253,8 @@ impl Queue {
             return None;
         }
         match self.closed.get(self.in_flight) {
-            Some(batch) => {
-                Some(Next { header: &batch.header, size: batch.body.size(), is_closed: true })
-            }
-            None => self.open.as_ref().map(|open| Next {
-                header: &open.header,
-                size: open.writer.size(),
-                is_closed: false,
-            }),
+            Some(it) => Some(Next { header: &it.header, closed_size: Some(it.body.size()) }),
+            None => self.open.as_ref().map(|it| Next { header: &it.header, closed_size: None }),
         }
     }
 

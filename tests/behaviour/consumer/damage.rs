@@ -15,7 +15,11 @@ const ATTRIBUTES: usize = 21;
 const COUNT: usize = 57;
 
 /// Edits partition 0's batch at `offset` whenever it is fetched.
-fn edit_batch(scene: &Scene, offset: i64, edit: impl Fn(&mut Vec<u8>) + Send + 'static) -> Rule {
+pub(super) fn edit_batch(
+    scene: &Scene,
+    offset: i64,
+    edit: impl Fn(&mut Vec<u8>) + Send + 'static,
+) -> Rule {
     scene.proxy.on::<FetchRequest>().rewrite_reply(move |reply| {
         let answers = answers(reply).filter(|answer| answer.partition_index == 0);
         for records in answers.filter_map(|answer| answer.records.as_mut()) {

@@ -1,5 +1,6 @@
 //! A consumer that is assigned its partitions: what it fetches, and where it reads.
 
+mod cores;
 mod damage;
 mod fetching;
 mod memory;

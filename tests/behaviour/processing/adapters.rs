@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use futures::{SinkExt, StreamExt, TryStreamExt, stream};
+use klamm::testing::TestCluster;
 use klamm::{Compression, DecodeError, ErrorKind, Header, Json, RecordBuf, SeekTo, TopicPartition};
 use support::messages::ProduceRequest;
 use support::{Proxy, never};
@@ -28,17 +29,63 @@ async fn a_stream_holds_nothing_back_that_a_commit_could_skip() {
     eventually("the commit", async || scene.committed().await == [5]).await;
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_stream_in_the_middle_of_a_batch_commits_only_what_is_done() {
-    let cluster = klamm::testing::TestCluster::builder().in_memory().start().unwrap();
+/// 100 records in one batch, and a group to read them. On a paused clock, a stream takes its short
+/// cut for all of them.
+async fn one_batch() -> (TestCluster, ConsumerBuilder, TopicPartition) {
+    let cluster = TestCluster::builder().in_memory().start().unwrap();
     let client = cluster.client().set("auto.offset.reset", "earliest").build().unwrap();
-    let (producer, partition) = (client.producer().build().unwrap(), TopicPartition::new("t", 0));
+    let producer = client.producer().build().unwrap();
     for _ in 0..100 {
         producer.send(Record::new("t", "v").partition(0)).await.unwrap().detach();
     }
     producer.close().await.unwrap();
+    (cluster, client.consumer().group_id("g"), TopicPartition::new("t", 0))
+}
 
-    let builder = client.consumer().group_id("g");
+#[tokio::test(start_paused = true)]
+async fn a_streamed_record_is_done_with_its_last_clone_and_comes_again_after_a_panic() {
+    let (_cluster, builder, partition) = one_batch().await;
+    let observer = builder.clone().assign([]).unwrap();
+    let committed = async || {
+        tokio::time::sleep(Duration::from_secs(6)).await;
+        observer.committed(&partition).await.unwrap()
+    };
+    let mut stream = builder.assign([partition.clone()]).unwrap().into_stream();
+    let mut records: Vec<_> = stream.by_ref().take(50).map(Result::unwrap).collect().await;
+    let (clone, copy) = (records[10].clone(), records[20].borrowed().to_owned());
+    let doomed = records.swap_remove(30);
+    drop(records);
+    assert_eq!(committed().await, Some(10));
+    drop(clone);
+    assert_eq!(committed().await, Some(20));
+    drop(copy);
+    tokio::spawn(async move { panic!("{doomed:?}") }).await.unwrap_err();
+    assert_eq!(committed().await, Some(30));
+
+    let error = stream.next().await.unwrap().unwrap_err();
+    assert_eq!((error.kind(), error.offset()), (ErrorKind::Unprocessed, Some(30)));
+    let again: Vec<_> = stream.by_ref().take(5).map(|it| it.unwrap().offset()).collect().await;
+    assert_eq!((again, committed().await), (vec![30, 31, 32, 33, 34], Some(34)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn others_see_just_the_records_that_a_living_stream_has_yielded() {
+    let (_cluster, builder, partition) = one_batch().await;
+    let observer = builder.clone().assign([]).unwrap();
+    let consumer = builder.assign([partition.clone()]).unwrap();
+    let (committer, monitor, mut stream) =
+        (consumer.committer(), consumer.monitor(), consumer.into_stream());
+    for yielded in [7, 14, 21] {
+        assert_eq!(stream.by_ref().take(7).count().await, 7);
+        assert_eq!(monitor.metrics().unwrap().records, yielded as u64);
+        committer.commit().await.unwrap();
+        assert_eq!(observer.committed(&partition).await.unwrap(), Some(yielded));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_in_the_middle_of_a_batch_commits_only_what_is_done() {
+    let (_cluster, builder, partition) = one_batch().await;
     let mut consumer = builder.clone().assign([partition.clone()]).unwrap();
     let mut records: Vec<_> = consumer.stream().take(50).map(Result::unwrap).collect().await;
     assert!(records.iter().map(OwnedRecord::offset).eq(0..50));

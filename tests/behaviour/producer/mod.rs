@@ -5,6 +5,7 @@ mod lifecycle;
 mod routing;
 mod sequences;
 mod settings;
+mod threads;
 
 use std::io;
 use std::sync::Arc;
