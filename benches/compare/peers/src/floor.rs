@@ -1,4 +1,5 @@
-//! The limit: one broker, blocking sockets, requests encoded once, records never parsed.
+//! The limit: one broker, blocking sockets, requests encoded once, records never parsed. For latency,
+//! the broker has the same work as with a client: sequences to check, and a fetch session to keep.
 use bytes::{Buf, BufMut};
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -41,14 +42,18 @@ fn varint(v: &mut Vec<u8>, n: i64) {
     v.push(z as u8);
 }
 
-fn batch(w: &Work, count: u64) -> Vec<u8> {
+/// `sequence` is a producer id and a first sequence number.
+fn batch(w: &Work, count: u64, sequence: Option<(i64, i32)>) -> Vec<u8> {
     let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
     let mut b = vec![];
     b.put_i16(0);
     b.put_i32(count as i32 - 1);
     b.put_i64(now);
     b.put_i64(now);
-    b.put_bytes(0xff, 14);
+    let (id, epoch, first) = sequence.map_or((-1, -1, -1), |(id, first)| (id, 0, first));
+    b.put_i64(id);
+    b.put_i16(epoch);
+    b.put_i32(first);
     b.put_i32(count as i32);
     for i in 0..count {
         let mut r = vec![0, 0];
@@ -130,7 +135,7 @@ fn advance(mut r: &[u8], w: &Work, offsets: &mut [i64]) {
 
 pub fn produce(w: &Work) -> R {
     let per_batch = (w.batch / (w.size + 10)).max(1) as u64;
-    let batch = batch(w, per_batch);
+    let batch = batch(w, per_batch, None);
     let all: Vec<i32> = (0..w.parts).collect();
     let requests: Vec<_> = all
         .chunks(((1 << 20) / batch.len()).max(1))
@@ -164,17 +169,57 @@ pub fn consume(w: &Work) -> R {
     Ok(())
 }
 
+/// Fetch version 7, for the only partition. Epoch 0 opens a session.
+fn fetch_in_session(w: &Work, (session, epoch): (i32, i32), offset: i64) -> Vec<u8> {
+    let mut v = vec![];
+    [-1, 500, 1, 50 << 20].into_iter().for_each(|n| v.put_i32(n));
+    v.put_u8(1); // read_committed
+    v.put_i32(session);
+    v.put_i32(epoch);
+    one_topic(&mut v, w, 1);
+    v.put_i32(0);
+    v.put_i64(offset);
+    v.put_i64(-1);
+    v.put_i32(1 << 20);
+    v.put_i32(0);
+    frame(1, 7, &v)
+}
+
+/// The session's id, and whether the response has records.
+fn read_session(mut r: &[u8], w: &Work) -> (i32, bool) {
+    r.advance(4);
+    assert_eq!(r.get_i16(), 0);
+    (r.get_i32(), r.len() > w.topic.len() + 61 + w.size)
+}
+
+fn producer_id(socket: &mut TcpStream, buffer: &mut Vec<u8>) -> R<i64> {
+    socket.write_all(&frame(22, 1, &[0xff, 0xff, 0x7f, 0xff, 0xff, 0xff]))?;
+    let mut r = &reply(socket, buffer)?[4..];
+    assert_eq!(r.get_i16(), 0);
+    Ok(r.get_i64())
+}
+
 pub fn latency(w: &Work) -> R {
-    let (mut out, mut back, mut buffer, mut offsets) = (connect(w)?, connect(w)?, vec![], vec![0]);
-    let request = produce_request(w, &[0], &batch(w, 1));
+    let (mut out, mut back, mut buffer) = (connect(w)?, connect(w)?, vec![]);
+    let (id, mut session) = (producer_id(&mut out, &mut buffer)?, (0, 0));
     let (meter, mut micros) = (Meter::start(), vec![]);
-    for _ in 0..w.n {
+    for offset in 0..w.n as i64 {
+        // A client, too, sends its next fetch as its application gets the last record.
         let sent = Instant::now();
-        back.write_all(&fetch_request(w, &offsets))?;
-        out.write_all(&request)?;
-        advance(reply(&mut back, &mut buffer)?, w, &mut offsets);
+        back.write_all(&fetch_in_session(w, session, offset))?;
+        if offset > 0 {
+            check_produce(reply(&mut out, &mut buffer)?, w);
+        }
+        out.write_all(&produce_request(w, &[0], &batch(w, 1, Some((id, offset as i32)))))?;
+        loop {
+            let (number, has_records) = read_session(reply(&mut back, &mut buffer)?, w);
+            session = (number, session.1 + 1);
+            if has_records {
+                break;
+            }
+            back.write_all(&fetch_in_session(w, session, offset))?;
+        }
         micros.push(sent.elapsed().as_micros() as u64);
-        check_produce(reply(&mut out, &mut buffer)?, w);
     }
     meter.report(w, micros);
     Ok(())
