@@ -40,15 +40,19 @@ SUITES = {
         "produce-lz4": "produce n=3000000 codec=lz4",
         "produce-zstd": "produce n=2000000 codec=zstd",
         "produce-wide": "produce n=2000000 parts=300 batch=65536",
+        "produce-gzip": "produce n=600000 codec=gzip",
+        "produce-100KB": "produce n=6000 size=100000",
     }),
     "consume": Suite({
         "consume-100B": "consume n=6000000",
         "consume-1KB": "consume n=1000000 size=1000",
         "consume-lz4": "consume n=6000000 codec=lz4",
         "consume-zstd": "consume n=6000000 codec=zstd",
+        "consume-100KB": "consume n=8000 size=100000",
     }),
     "delay": Suite({
         "latency": "latency n=10000 parts=1 linger=0",
+        "latency-current-thread": "latency n=10000 parts=1 linger=0 runtime=current",
         "transactions": "transact n=3000 parts=3 linger=0",
     }),
     "old": Suite({"transactions-v1": "transact n=3000 parts=3 linger=0"},
@@ -67,26 +71,23 @@ SUITES = {
         "keyed": "produce n=1500000 keyed=1",
         "16KiB-batches": "produce n=1500000 batch=16384",
         "produce-snappy": "produce n=2000000 codec=snappy",
-        "produce-gzip": "produce n=600000 codec=gzip",
-        "produce-100KB": "produce n=6000 size=100000",
         "64-tasks": "produce n=2000000 tasks=64",
         "1000-awaiting": "produce n=500000 tasks=1000 awaits=1 linger=0",
         "consume-keyed": "consume n=2000000 keyed=1",
         "consume-16KiB": "consume n=3000000 batch=16384",
         "consume-snappy": "consume n=3000000 codec=snappy",
         "consume-gzip": "consume n=2000000 codec=gzip",
-        "consume-100KB": "consume n=8000 size=100000",
         "consume-group": "consume n=6000000 group=1",
     }, FEW),
     "tls": Suite({
         "tls-produce": "produce n=300000 size=1000",
         "tls-consume": "consume n=400000 size=1000",
-    }, FEW, has_tls=True),
+    }, has_tls=True),
     "replicated": Suite({
         "replicated-consume": "consume n=600000 size=1000 replicas=3",
         "replicated-2-connections": "produce n=300000 size=1000 replicas=3 producers=2",
         "replicated-produce": "produce n=300000 size=1000 replicas=3",
-    }, FEW, brokers=3),
+    }, brokers=3),
     "apis": Suite({
         f"api-{api}": f"consume n={count} api={api}"
         for api, count in (("recv", 6000000), ("stream", 6000000), ("owned", 6000000), ("typed", 6000000),
@@ -98,7 +99,6 @@ SUITES = {
         "produce-block-on": "produce n=3000000 runtime=block_on",
         "consume-current-thread": "consume n=6000000 runtime=current",
         "consume-block-on": "consume n=6000000 runtime=block_on",
-        "latency-current-thread": "latency n=10000 parts=1 linger=0 runtime=current",
         "latency-block-on": "latency n=10000 parts=1 linger=0 runtime=block_on",
         "produce-300-partitions": "produce n=2000000 parts=300 batch=65536",
         "produce-ten-times": "produce n=20000000 parts=300 batch=65536",
@@ -131,11 +131,15 @@ def takes_part(client, cell):
     if cell.startswith("transact"):
         return client in ("klamm", "rdkafka", "java")
     if " api=" in cell:
-        return client == "klamm" or cell.endswith(("api=recv", "api=stream"))
+        return client == "klamm" or " api=recv" in cell or " api=stream" in cell
     if client not in FEW and any(f" {option}=" in cell for option in ("tasks", "awaits", "group")):
         return False
     if client not in (*FEW, "java") and " keyed=" in cell:
         return False
+    if client == "floor" and (" replicas=" in cell or " ca=" in cell):
+        return False
+    if " runtime=" in cell:
+        return client in ("klamm", "floor")
     if "producers=" in cell:
         return client == "klamm"
     return client != "floor" or "codec" not in cell

@@ -46,6 +46,11 @@ public class Peer {
         Runtime.getRuntime().halt(0);
     }
 
+    static Map<String, Object> tls() {
+        if (!args.containsKey("ca")) return Map.of();
+        return Map.of("security.protocol", "SSL", "ssl.truststore.type", "PEM", "ssl.truststore.location", args.get("ca"));
+    }
+
     static KafkaProducer<byte[], Slice> producer(Map<String, Object> more) {
         var settings = new HashMap<>(more);
         settings.put("bootstrap.servers", args.get("brokers"));
@@ -53,6 +58,7 @@ public class Peer {
             "linger.ms", args.get("linger"), "batch.size", args.get("batch"), "compression.type", args.get("codec"),
             "enable.idempotence", args.get("acks").equals("-1"), "send.buffer.bytes", -1, "receive.buffer.bytes", -1,
             "enable.metrics.push", false));
+        settings.putAll(tls());
         return new KafkaProducer<>(settings, new ByteArraySerializer(), (t, v) -> v.copy());
     }
 
@@ -75,6 +81,7 @@ public class Peer {
         var settings = new HashMap<String, Object>(Map.of("bootstrap.servers", args.get("brokers"), "auto.offset.reset", "earliest"));
         if (!args.containsKey("defaults"))
             settings.putAll(Map.of("max.poll.records", 10_000, "receive.buffer.bytes", -1, "enable.metrics.push", false));
+        settings.putAll(tls());
         var c = new KafkaConsumer<>(settings, new ByteBufferDeserializer(), new ByteBufferDeserializer());
         var all = new ArrayList<TopicPartition>();
         for (int p = 0; p < parts; p++) all.add(new TopicPartition(topic, p));

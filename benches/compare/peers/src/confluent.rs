@@ -12,7 +12,14 @@ type Sender = KafkaProducer<Vec<u8>, Vec<u8>>;
 /// The first `needed` settings, and the others unless the run is on defaults.
 fn props(w: &Work, needed: usize, kv: &[(&str, &str)]) -> HashMap<String, String> {
     let used = if w.defaults { &kv[..needed] } else { kv };
-    used.iter().map(|(k, v)| (k.to_string(), v.to_string())).collect()
+    let tls = w.ca.iter().flat_map(|ca| {
+        [
+            ("security.protocol", "SSL"),
+            ("ssl.truststore.type", "PEM"),
+            ("ssl.truststore.location", ca),
+        ]
+    });
+    used.iter().copied().chain(tls).map(|(k, v)| (k.to_string(), v.to_string())).collect()
 }
 
 fn producer(w: &Work) -> R<Sender> {

@@ -1,13 +1,22 @@
+use krafka::auth::{AuthConfig, TlsConfig};
 use krafka::consumer::{AutoOffsetReset, Consumer};
 use krafka::producer::{Acks, Producer};
 use krafka::{Compression, Kafka, Record};
 use std::time::{Duration, Instant};
 use workload::{Latencies, Meter, R, Schedule, Work};
 
+async fn connect(w: &Work) -> R<Kafka> {
+    let mut builder = Kafka::builder(w.brokers.clone());
+    if let Some(ca) = &w.ca {
+        builder = builder.security(AuthConfig::ssl(TlsConfig::new().with_ca_cert(ca)));
+    }
+    Ok(builder.connect().await?)
+}
+
 async fn producer(w: &Work) -> R<Producer> {
     // krafka charges each record more than its wire size; scale to get the same batches.
     let scale = |b: usize| b * (w.size + 78 + w.topic.len()) / (w.size + 9);
-    let builder = Kafka::builder(w.brokers.clone()).connect().await?.producer();
+    let builder = connect(w).await?.producer();
     if w.defaults {
         return Ok(builder.build().await?);
     }
@@ -40,7 +49,7 @@ async fn send(p: &Producer, w: &Work, i: u64) -> R {
 }
 
 async fn consumer(w: &Work) -> R<Consumer> {
-    let builder = Kafka::builder(w.brokers.clone()).connect().await?.consumer_without_group();
+    let builder = connect(w).await?.consumer_without_group();
     let mut builder =
         builder.enable_auto_commit(false).auto_offset_reset(AutoOffsetReset::Earliest);
     if !w.defaults {
