@@ -58,8 +58,8 @@ pub(super) struct Fetcher<'a> {
     session: Session,
     gauge: Gauge,
     last_response: Contents,
-    /// Whether the application had run out of records when the last response came.
-    was_awaited: bool,
+    /// Whether the application has last read a backlog's response within a round trip.
+    is_read_at_once: bool,
     /// The number of the latest drain, and when it was first seen.
     drain: Option<(u64, Instant)>,
 }
@@ -104,7 +104,16 @@ impl<'a> Fetcher<'a> {
         let link = shared.cluster.link(&shared.settings.common, shared.pool.clone());
         let gauge = Gauge::new(*shared.settings.common.request_timeout, 1);
         let (session, last_response) = Default::default();
-        Self { shared, node, link, session, gauge, last_response, was_awaited: false, drain: None }
+        Self {
+            shared,
+            node,
+            link,
+            session,
+            gauge,
+            last_response,
+            is_read_at_once: false,
+            drain: None,
+        }
     }
 
     pub(super) async fn run(mut self) {
@@ -172,7 +181,9 @@ impl<'a> Fetcher<'a> {
     ) -> Result<Option<Connection>> {
         let shared = self.shared;
         let (allowance, room) = self.plan(demand);
-        let charge = match shared.budget.try_reserve(room) {
+        let reserved = shared.budget.try_reserve(room);
+        let is_prompt = reserved.is_some();
+        let charge = match reserved {
             Some(charge) => charge,
             None => tokio::select! {
                 biased;
@@ -183,17 +194,24 @@ impl<'a> Fetcher<'a> {
         let Some((request, limits)) = self.request(&connection, allowance)? else {
             return Ok(Some(connection));
         };
-        let sent_at = Instant::now();
         // A broker does not count the headers, which are not worth a wait.
-        connection.admit(room + room / 64 + demand.partitions * Contents::LARGEST_HEADER);
+        let admitted = room + room / 64 + demand.partitions * Contents::LARGEST_HEADER;
+        let sent_at = Instant::now();
+        // A distant broker's response is to announce itself with its first bytes.
+        connection.admit(if self.gauge.is_nearby() { admitted } else { 0 });
         connection.send(&request, limits, ());
-        let event = tokio::select! {
+        let mut event = tokio::select! {
             biased;
             event = connection.next_event() => event,
             // The request would block the connection.
             () = self.other_work_is_waiting(), if limits.wait > LONGEST_DELAY => return Ok(None),
         };
-        let (response, mut charge) = receive(shared, &mut connection, event, charge).await?;
+        if matches!(event, Event::Oversize(_)) {
+            self.is_read_at_once = is_prompt && self.has_drained_a_backlog(demand);
+            connection.admit(admitted);
+            event = connection.next_event().await;
+        }
+        let (response, charge) = receive(shared, &mut connection, event, charge).await?;
         if !self.session.answered(&response) {
             return Ok(Some(connection));
         }
@@ -201,32 +219,42 @@ impl<'a> Fetcher<'a> {
             self.fail(&error.context(connection.peer()), demand.is_follower);
             return Ok(Some(connection));
         }
+        self.take_in(response, charge, sent_at);
+        Ok(Some(connection))
+    }
+
+    fn take_in(&mut self, response: FetchResponse, mut charge: Charge, sent_at: Instant) {
         let now = Instant::now();
         self.last_response = Contents::of(&response);
         self.gauge.note(self.last_response.records, sent_at, now);
         charge.shrink_to(self.last_response.records + self.last_response.headers);
         let hints = {
-            let mut state = shared.lock();
+            let mut state = self.shared.lock();
             let (assignment, env) = state.assignment_mut();
-            self.was_awaited = !assignment.index().has_ready();
             env.metrics.throttled += from_millis(response.throttle_time_ms);
             self.last_response.add_to(&mut env.metrics, now - sent_at);
             Fetch { node: self.node, session: &self.session, charge: Arc::new(charge), now }
                 .apply(response, assignment, env)
         };
-        shared.cluster.apply_hints(&hints);
-        Ok(Some(connection))
+        self.shared.cluster.apply_hints(&hints);
+    }
+
+    fn has_drained_a_backlog(&self, demand: &Demand) -> bool {
+        self.last_response.records > self.shared.budget.share(demand.sources) / 2
+            && !self.shared.peek().assignment().index().has_ready()
     }
 
     /// What to ask for, and how much room to reserve beforehand.
     fn plan(&self, demand: &Demand) -> (Allowance, usize) {
         let budget = &self.shared.budget;
-        let usual = self.allowance(demand.partitions, budget.share(demand.sources));
-        if !self.was_awaited || self.gauge.is_nearby() {
+        let share = budget.share(demand.sources);
+        let whole = budget.whole_share(demand.sources).min(self.gauge.useful_size());
+        let usual = self.allowance(demand.partitions, share);
+        if !self.is_read_at_once || self.gauge.is_nearby() || whole <= share {
             return (usual, usual.in_all);
         }
         // The round trip is the limit, and in that time the application will have freed the rest.
-        (self.allowance(demand.partitions, budget.whole_share(demand.sources)), usual.in_all)
+        (self.allowance(demand.partitions, whole), usual.in_all / 16)
     }
 
     fn allowance(&self, partitions: usize, share: usize) -> Allowance {

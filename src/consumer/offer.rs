@@ -8,6 +8,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -24,6 +25,9 @@ const MOST_RECORDS: usize = 128;
 /// A count of claims that is beyond any offer, and leaves room to count on.
 const WITHDRAWN: usize = usize::MAX / 2;
 
+const NANOSECOND: Duration = Duration::from_nanos(1);
+const MILLISECOND: Duration = Duration::from_millis(1);
+
 /// The state's side.
 pub(super) struct Offer {
     completion: Arc<Completion>,
@@ -37,7 +41,7 @@ pub(super) struct Offered {
     records: Records,
     claims: Arc<AtomicUsize>,
     /// The time of day when it was made, which takes a third as long to read as the runtime's clock.
-    /// `None` if that clock is paused, and so can leap within a real millisecond.
+    /// `None` if the process was held up just then, or if that clock is paused, and so can leap.
     millisecond: Option<i64>,
 }
 
@@ -50,7 +54,8 @@ impl Offer {
         let records = Records::new(run, entries, completion.clone(), end);
         let (first, claims) = (records.single(0), Arc::new(AtomicUsize::new(1)));
         let offer = Self { completion, claims: claims.clone(), len, made_at: now };
-        let millisecond = (Instant::now() != now).then(unix_millis);
+        let is_clock_running = |_: &i64| (NANOSECOND..MILLISECOND).contains(&now.elapsed());
+        let millisecond = Some(unix_millis()).filter(is_clock_running);
         Some((offer, Offered { records, claims, millisecond }, first))
     }
 

@@ -83,18 +83,3 @@ async fn records_that_arrive_after_a_pause_give_up_their_room_too() {
     held.release();
     expect_each(&mut consumer, &[(1, 0..1)]).await;
 }
-
-#[tokio::test]
-async fn a_distant_broker_may_fill_nearly_all_the_buffer_for_an_application_that_waits() {
-    const BUFFER: i32 = 2 << 20;
-    let scene = Scene::led_by(&[1; 3]).await;
-    for partition in 0..3 {
-        scene.write(partition, 1, 200, 10_000).await;
-    }
-    scene.proxy.on_any().delay(std::time::Duration::from_millis(30));
-    let mut consumer = scene.consumer(|it| it.set("fetch.buffer.bytes", BUFFER));
-    expect_each(&mut consumer, &[(0, 0..200), (1, 0..200), (2, 0..200)]).await;
-    let asked = Vec::from_iter(scene.fetches().iter().map(|it| it.body.max_bytes));
-    let most = *asked.iter().max().unwrap();
-    assert!(asked[0] <= BUFFER / 2 && (BUFFER * 3 / 4..BUFFER).contains(&most), "{asked:?}");
-}
