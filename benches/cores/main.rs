@@ -17,6 +17,8 @@ const TOPIC: &str = "t";
 const PARTITIONS: i32 = 12;
 const PRODUCED_BYTES: usize = 1 << 30;
 const CONSUMED_RECORDS: usize = 3_000_000;
+/// The application's task, and the most helpers that a consumer has.
+const DECODING_THREADS: f64 = 8.0;
 const ROUNDS: usize = 7;
 
 #[derive(Clone, Copy, Debug)]
@@ -55,7 +57,8 @@ fn events() -> &'static [u8] {
     Vec::from_iter(events.flat_map(String::into_bytes).take(1 << 20)).leak()
 }
 
-/// What is serial is the time under the producer's lock.
+/// What is serial is the time under the producer's lock. Each broker's connection and each partition
+/// that threads share is a limit of its own.
 async fn produce(text: &'static [u8], (size, routing, linger_ms): Sends, threads: usize) -> Run {
     let client = Client::builder(broker::HOST).dialer(broker::Acknowledger).build().unwrap();
     let producer = client.producer().set("linger.ms", linger_ms).build().unwrap();
@@ -127,8 +130,9 @@ fn median(mut values: Vec<f64>) -> f64 {
     values[values.len() / 2]
 }
 
-/// The ceilings are Amdahl's, and so leave out what cores cost each other.
-fn compare(name: &str, threads: usize, run: impl Fn(&Runtime, usize) -> Run) {
+/// The ceilings are Amdahl's, and so leave out what cores cost each other. The work
+/// can be spread over no more than `usable` cores.
+fn compare(name: &str, (threads, usable): (usize, f64), run: impl Fn(&Runtime, usize) -> Run) {
     if std::env::args().skip(1).any(|word| word != "--bench" && !name.contains(&word)) {
         return;
     }
@@ -137,7 +141,8 @@ fn compare(name: &str, threads: usize, run: impl Fn(&Runtime, usize) -> Run) {
     let of = |figure: &dyn Fn(&[Run; 2]) -> f64| median(rounds.iter().map(figure).collect());
     let (one, gain) = (of(&|[one, _]| rate(one)), of(&|[one, many]| rate(many) / rate(one)));
     let serial = of(&|[one, _]| one.serial.div_duration_f64(one.time));
-    let [at_16, at_64] = [16.0, 64.0].map(|cores| 1.0 / (serial + (1.0 - serial) / cores));
+    let [at_16, at_64] =
+        [16.0, 64.0].map(|cores| 1.0 / (serial + (1.0 - serial) / usable.min(cores)));
     let locked = of(&|[one, _]| one.locked.div_duration_f64(one.time));
     let (one, locked, serial) = (one / 1e6, locked * 100.0, serial * 100.0);
     println!(
@@ -154,17 +159,23 @@ fn main() {
         .flat_map(|routing| [(100, routing, 5), (1000, routing, 5)]);
     for sends @ (size, routing, linger) in lingering.chain([(100, Routing::Keyless, 0)]) {
         let name = format!("produce {size} B, {routing:?}, linger {linger}");
-        compare(&name, threads, |runtime, threads| runtime.block_on(produce(text, sends, threads)));
+        compare(&name, (threads, f64::INFINITY), |runtime, threads| {
+            runtime.block_on(produce(text, sends, threads))
+        });
     }
     let home = runtime(1);
     let cases =
         [(Compression::Zstd, 1), (Compression::Zstd, PARTITIONS), (Compression::Gzip, PARTITIONS)];
     for (codec, partitions) in cases {
         let cluster = LazyCell::new(|| home.block_on(fill(text, codec, partitions)));
-        compare(&format!("consume {codec:?}, {partitions} partitions"), threads, |runtime, _| {
-            let builder = cluster.client();
-            let client = runtime.block_on(async { builder.build().unwrap() });
-            runtime.block_on(runtime.spawn(consume(client, partitions))).unwrap()
-        });
+        compare(
+            &format!("consume {codec:?}, {partitions} partitions"),
+            (threads, DECODING_THREADS),
+            |runtime, _| {
+                let builder = cluster.client();
+                let client = runtime.block_on(async { builder.build().unwrap() });
+                runtime.block_on(runtime.spawn(consume(client, partitions))).unwrap()
+            },
+        );
     }
 }

@@ -1,4 +1,4 @@
-//! The limit: one broker, blocking sockets, requests encoded once, records never parsed. For latency,
+//! The limit: one broker, blocking sockets, requests encoded beforehand, records never parsed. For latency,
 //! the broker has the same work as with a client: sequences to check, and a fetch session to keep.
 use bytes::{Buf, BufMut};
 use std::io::{Read, Write};
@@ -193,10 +193,15 @@ fn read_session(mut r: &[u8], w: &Work) -> (i32, bool) {
 }
 
 fn producer_id(socket: &mut TcpStream, buffer: &mut Vec<u8>) -> R<i64> {
-    socket.write_all(&frame(22, 1, &[0xff, 0xff, 0x7f, 0xff, 0xff, 0xff]))?;
-    let mut r = &reply(socket, buffer)?[4..];
-    assert_eq!(r.get_i16(), 0);
-    Ok(r.get_i64())
+    const COORDINATOR_LOAD_IN_PROGRESS: i16 = 14;
+    loop {
+        socket.write_all(&frame(22, 1, &[0xff, 0xff, 0x7f, 0xff, 0xff, 0xff]))?;
+        let mut r = &reply(socket, buffer)?[4..];
+        match r.get_i16() {
+            0 => return Ok(r.get_i64()),
+            code => assert_eq!(code, COORDINATOR_LOAD_IN_PROGRESS),
+        }
+    }
 }
 
 pub fn latency(w: &Work) -> R {
@@ -204,22 +209,23 @@ pub fn latency(w: &Work) -> R {
     let (id, mut session) = (producer_id(&mut out, &mut buffer)?, (0, 0));
     let (meter, mut micros) = (Meter::start(), vec![]);
     for offset in 0..w.n as i64 {
+        let fetch = fetch_in_session(w, session, offset);
+        let produce = produce_request(w, &[0], &batch(w, 1, Some((id, offset as i32))));
         // A client, too, sends its next fetch as its application gets the last record.
         let sent = Instant::now();
-        back.write_all(&fetch_in_session(w, session, offset))?;
-        if offset > 0 {
-            check_produce(reply(&mut out, &mut buffer)?, w);
-        }
-        out.write_all(&produce_request(w, &[0], &batch(w, 1, Some((id, offset as i32)))))?;
+        back.write_all(&fetch)?;
+        out.write_all(&produce)?;
         loop {
             let (number, has_records) = read_session(reply(&mut back, &mut buffer)?, w);
             session = (number, session.1 + 1);
             if has_records {
                 break;
             }
+            assert!(sent.elapsed().as_secs() < 10, "the record never came");
             back.write_all(&fetch_in_session(w, session, offset))?;
         }
         micros.push(sent.elapsed().as_micros() as u64);
+        check_produce(reply(&mut out, &mut buffer)?, w);
     }
     meter.report(w, micros);
     Ok(())
