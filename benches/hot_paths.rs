@@ -1,6 +1,8 @@
 //! What each record costs in the batch writer, the reader, the codecs and the accumulator. No
 //! broker is needed.
 
+mod events;
+
 use std::time::{Duration, Instant};
 
 use criterion::{Criterion, Throughput};
@@ -11,16 +13,6 @@ use klamm::{Compression, Record};
 const BATCH_BYTES: usize = 240_000;
 const CODECS: [Compression; 4] =
     [Compression::Lz4, Compression::Snappy, Compression::Zstd, Compression::Gzip];
-
-/// A batch's worth of JSON events.
-fn text() -> Vec<u8> {
-    let mut random = fastrand::Rng::with_seed(1);
-    let events = std::iter::repeat_with(|| {
-        let (id, user, page) = (random.u32(..10_000_000), random.u16(..), random.u16(..3000));
-        format!(r#"{{"id":{id},"user":"u{user}","event":"view","page":"/p/{page}"}}"#)
-    });
-    events.flat_map(String::into_bytes).take(BATCH_BYTES).collect()
-}
 
 fn writer_and_reader(criterion: &mut Criterion, text: &[u8]) {
     for size in [100, 1000] {
@@ -91,7 +83,7 @@ fn main() {
         .warm_up_time(Duration::from_millis(300))
         .measurement_time(Duration::from_secs(1))
         .configure_from_args();
-    let text = text();
+    let text = events::text(BATCH_BYTES);
     writer_and_reader(&mut criterion, &text);
     codecs(&mut criterion, &text);
     accumulator(&mut criterion, &text);

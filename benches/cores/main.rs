@@ -3,6 +3,8 @@
 //! and takes words that the cases' names must have.
 
 mod broker;
+#[path = "../events/mod.rs"]
+mod events;
 
 use std::cell::LazyCell;
 use std::time::{Duration, Instant};
@@ -46,15 +48,6 @@ fn runtime(threads: usize) -> Runtime {
         .enable_all()
         .build()
         .unwrap()
-}
-
-fn events() -> &'static [u8] {
-    let mut random = fastrand::Rng::with_seed(1);
-    let events = std::iter::repeat_with(|| {
-        let (id, user, page) = (random.u32(..10_000_000), random.u16(..), random.u16(..3000));
-        format!(r#"{{"id":{id},"user":"u{user}","event":"view","page":"/p/{page}"}}"#)
-    });
-    Vec::from_iter(events.flat_map(String::into_bytes).take(1 << 20)).leak()
 }
 
 /// What is serial is the time under the producer's lock. Each broker's connection and each partition
@@ -151,7 +144,7 @@ fn compare(name: &str, (threads, usable): (usize, f64), run: impl Fn(&Runtime, u
 }
 
 fn main() {
-    let text = events();
+    let text = &*events::text(1 << 20).leak();
     let threads = std::thread::available_parallelism().unwrap().get().clamp(2, PARTITIONS as usize);
     println!("| | records/s on 1 | times that on {threads} | locked | serial | at 16 | at 64 |");
     let lingering = [Routing::Apart, Routing::Keyless, Routing::Keyed]
