@@ -1,7 +1,7 @@
 //! The transaction coordinator, and what leaders and groups make of its decisions.
 
 use bytes::Bytes;
-use support::ResponseError::*;
+use support::ResponseError::{self, *};
 use support::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
 use support::messages::fetch_request::{FetchPartition, FetchTopic};
 use support::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
@@ -30,6 +30,17 @@ async fn settled<T>(ask: impl AsyncFn() -> Outcome<T>) -> Outcome<T> {
         answer => Some(answer),
     })
     .await
+}
+
+/// A broker verifies all waiting writes together, and words each refusal for the version of the first
+/// among them, which may be another test's.
+async fn fails_verification<T>(refusal: ResponseError, write: impl AsyncFn() -> Outcome<T>) {
+    eventually("the refusal that its own version gets", async || {
+        let error = write().await.err();
+        assert!(matches!(error, Some(TransactionAbortable | InvalidTxnState)), "{error:?}");
+        error == Some(refusal)
+    })
+    .await;
 }
 
 /// A transactional id whose producer has epoch 0, a topic of one partition, and a group.
@@ -200,8 +211,8 @@ async fn an_epoch_is_raised_once_for_each_request_and_never_for_a_fenced_produce
 async fn under_the_first_protocol_partitions_are_enlisted_and_sequences_go_on() {
     let writer = Writer::new().await;
     assert_eq!(writer.end(V1, 0, false).await, Err(InvalidTxnState));
-    assert_eq!(writer.write(V1, 0, 0).await, Err(TransactionAbortable));
-    assert_eq!(writer.write((10, 3), 0, 0).await, Err(InvalidTxnState));
+    fails_verification(TransactionAbortable, async || writer.write(V1, 0, 0).await).await;
+    fails_verification(InvalidTxnState, async || writer.write((10, 3), 0, 0).await).await;
     for (sequence, commit) in [(0, true), (1, false)] {
         writer.enlist(0).await.unwrap();
         assert_eq!(writer.write(V1, 0, sequence).await, Ok(i64::from(sequence) * 2));
@@ -245,7 +256,7 @@ async fn committed_reads_stop_at_an_open_transaction_and_name_the_aborted_ones()
 #[tokio::test]
 async fn offsets_are_unstable_until_their_transaction_ends() {
     let writer = Writer::new().await;
-    assert_eq!(writer.send_offset(4, 0, -1, 1).await, Err(TransactionAbortable));
+    fails_verification(TransactionAbortable, async || writer.send_offset(4, 0, -1, 1).await).await;
     assert_eq!(writer.send_offset(5, 0, 3, 1).await, Err(IllegalGeneration));
     for (epoch, commit, before, after) in [(0, true, -1, 10), (1, false, 10, 10), (2, true, 10, 12)]
     {
