@@ -11,12 +11,13 @@ use axum::Router;
 use axum::body::Bytes;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use axum::routing::post;
+use axum::routing::{get, post};
 use clap::Parser;
-use klamm::{ErrorKind, Producer, Record};
+use klamm::{Client, ErrorKind, Producer, Record};
 
-/// Writes the body of each `POST /events/KEY` as a record, and answers once Kafka has it. Ctrl-C
-/// finishes the requests in progress, and then closes the producer.
+/// Writes the body of each `POST /events/KEY` as a record, and answers once Kafka has it.
+/// `GET /health` is for a readiness probe. Ctrl-C finishes the requests in progress, and then closes
+/// the producer.
 #[derive(Parser)]
 struct Args {
     #[command(flatten)]
@@ -62,12 +63,22 @@ async fn publish(
     }
 }
 
+/// Degraded is still ready: taking every replica out of service would not make Kafka any quicker.
+async fn health(State(client): State<Client>) -> (StatusCode, String) {
+    let health = client.health();
+    let status = if health.is_stuck() { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK };
+    (status, format!("{health}\n"))
+}
+
 fn main() -> std::process::ExitCode {
     let args = Args::parse();
     common::run(async {
-        let producer = args.cluster.connect(&[]).await?.producer().build()?;
+        let client = args.cluster.connect(&[]).await?;
+        let producer = client.producer().build()?;
         let events = Events { producer: producer.clone(), topic: args.topic.into() };
-        let routes = Router::new().route("/events/{key}", post(publish)).with_state(events);
+        let routes = Router::new()
+            .route("/events/{key}", post(publish).with_state(events))
+            .route("/health", get(health).with_state(client));
 
         let stop = shutdown::requested()?;
         let listener = tokio::net::TcpListener::bind(args.listen).await;

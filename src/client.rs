@@ -17,6 +17,8 @@ use crate::config::{
 use crate::consumer::ConsumerBuilder;
 use crate::engine::with_retries;
 use crate::error::{Error, Result};
+use crate::health::{Checkup, Health};
+use crate::metrics::{ClientMetrics, Monitor, Source};
 use crate::net::{Connector, Dialer, Hooks, Security, TcpDialer};
 use crate::producer::ProducerBuilder;
 use crate::sasl::{Token, TokenProvider};
@@ -62,6 +64,25 @@ impl Client {
     /// A handle for managing the cluster.
     pub fn admin(&self) -> Admin {
         Admin::new(self.cluster.clone(), &self.settings)
+    }
+
+    /// Whether the work of all its handles advances, and if not, since when and why. It makes no
+    /// request and does not wait, so it suits a readiness probe.
+    ///
+    /// A handle that has ended with an error counts until it is dropped, and one that was closed does
+    /// not. The client itself is degraded while its last attempt to reach the cluster has failed.
+    pub fn health(&self) -> Health {
+        self.cluster.overview().health()
+    }
+
+    /// How each broker has served the client and all its handles.
+    pub fn metrics(&self) -> ClientMetrics {
+        self.cluster.overview().snapshot()
+    }
+
+    /// A handle with which other tasks can read or export the [`metrics`](Self::metrics).
+    pub fn monitor(&self) -> Monitor<ClientMetrics> {
+        Monitor(Arc::downgrade(self.cluster.overview()) as _)
     }
 
     /// The partitions that `topic` has now. This never creates the topic.

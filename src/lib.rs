@@ -61,6 +61,7 @@ mod error;
 #[doc(hidden)]
 pub mod fuzzing;
 mod group;
+pub mod health;
 pub mod metrics;
 mod net;
 mod processing;
@@ -87,6 +88,8 @@ pub use consumer::{
 };
 pub use error::{BoxError, Error, ErrorCode, ErrorKind, Result};
 pub use group::{GroupOffsets, assignor};
+#[doc(inline)]
+pub use health::Health;
 pub use net::{Dialer, Socket, TcpDialer};
 #[cfg(feature = "json")]
 pub use processing::Json;

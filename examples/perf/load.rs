@@ -7,6 +7,7 @@ use klamm::{Client, Producer, Record};
 use tokio::task::JoinSet;
 
 use crate::meter::Meter;
+use crate::print_advice;
 
 pub(crate) struct Load {
     pub(crate) topic: String,
@@ -70,6 +71,7 @@ impl Load {
         // Unlike closing, this has no deadline that a slow link could miss.
         producer.flush().await?;
         timed.join_all().await.into_iter().collect::<klamm::Result<()>>()?;
+        print_advice(producer.metrics().advice());
         Ok(sent)
     }
 }

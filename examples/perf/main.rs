@@ -14,13 +14,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Parser;
+use klamm::metrics::Finding;
 use klamm::{Client, SeekTo};
 
 use load::{Load, Stamps};
 use meter::Meter;
 
 /// Measures rate and latency on a topic that exists. Build it with --release. Ctrl-C ends a run
-/// early and still reports on it.
+/// early and still reports on it. Advice on what limited it goes to stderr.
 #[derive(Parser)]
 struct Args {
     mode: Mode,
@@ -98,6 +99,11 @@ impl Args {
     }
 }
 
+/// To stderr, so that the result can be piped.
+fn print_advice(findings: Vec<Finding>) {
+    findings.iter().for_each(|finding| eprintln!("advice: {finding}"));
+}
+
 async fn measure(args: &Args, client: &Client, meter: &Arc<Meter>) -> common::Outcome {
     // This also reports a missing topic at once.
     let partitions = client.partitions(&args.topic).await?;
@@ -112,6 +118,7 @@ async fn measure(args: &Args, client: &Client, meter: &Arc<Meter>) -> common::Ou
             };
             read::to_the_end(&mut consumer, args.records.unwrap_or(u64::MAX), meter).await?;
             meter.finish();
+            print_advice(consumer.metrics().advice());
             consumer.close().await?;
         }
         Mode::EndToEnd => {
@@ -127,6 +134,7 @@ async fn measure(args: &Args, client: &Client, meter: &Arc<Meter>) -> common::Ou
             let stamps = Stamps::new();
             let sent = args.load(Some(stamps)).send(client, meter);
             read::own_records(&mut consumer, stamps, sent, meter).await?;
+            print_advice(consumer.metrics().advice());
         }
     }
     Ok(())
@@ -148,7 +156,7 @@ fn main() -> std::process::ExitCode {
         let supervise = meter.supervise(args.duration.or(ten_seconds), shutdown::requested()?);
         tokio::select! {
             measured = measure(&args, &client, &meter) => measured?,
-            () = supervise => eprintln!("warning: the last records were not waited for"),
+            () = supervise => eprintln!("warning: the last records were not waited for; the client is {}", client.health()),
         }
         let report = meter.report();
         if args.json {

@@ -6,6 +6,8 @@ mod common;
 mod embedded;
 #[path = "../common/events.rs"]
 mod events;
+mod noise;
+mod plot;
 mod report;
 mod sample;
 mod scratch;
@@ -130,7 +132,7 @@ async fn tune(args: &Args) -> Result<()> {
     let written = findings.and_then(|findings| {
         println!("{}", report::table(&findings));
         std::fs::write(&args.out, report::properties(&findings))?;
-        std::fs::write(&args.plot, report::plot(&findings)?)?;
+        std::fs::write(&args.plot, plot::draw(&findings)?)?;
         println!(
             "{}\nWrote {} and {}.",
             report::verdict(&findings),

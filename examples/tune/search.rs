@@ -6,6 +6,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::Result;
+use crate::noise::Noise;
 use crate::sample::Sample;
 use crate::scratch::Scratch;
 use crate::trial::{Choice, Measure, Trial};
@@ -13,6 +14,8 @@ use crate::trial::{Choice, Measure, Trial};
 const PARTITIONS: i32 = 6;
 /// Short trials vary by about this much, so a change must gain more to be kept.
 const MARGIN: f64 = 1.15;
+/// The settings as given are measured again after every so many changes, to show the noise.
+const BETWEEN_REPEATS: usize = 8;
 /// The shares of a choice's capacity at which it is tried, until one meets the goal.
 const LOADS: [f64; 4] = [0.7, 0.45, 0.25, 0.05];
 
@@ -109,13 +112,24 @@ pub(crate) struct Row {
     /// Records a second with no regard for latency, unless the goal has a rate.
     pub(crate) capacity: Option<f64>,
     pub(crate) outcome: std::result::Result<Measure, String>,
-    pub(crate) note: &'static str,
+    pub(crate) note: Note,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Note {
+    None,
+    AsGiven,
+    OnlyCompared,
+    Kept,
+    NoClearGain,
+    Winner,
 }
 
 pub(crate) struct Findings {
     pub(crate) goal: Goal,
     pub(crate) rows: Vec<Row>,
     pub(crate) winner: (Choice, Measure),
+    pub(crate) noise: Noise,
 }
 
 pub(crate) struct Search<'a> {
@@ -140,7 +154,7 @@ impl<'a> Search<'a> {
     ) -> Self {
         let changes = changes(&goal, &sample);
         // A warm-up and the start come first, and both finalists are run again.
-        let steps = changes.len() as u32 + 4;
+        let steps = (changes.len() + (changes.len() - 1) / BETWEEN_REPEATS) as u32 + 4;
         let style = ProgressStyle::with_template("{bar:30} {pos}/{len}, {eta} left: {msg}");
         let progress = ProgressBar::new(steps.into()).with_finish(ProgressFinish::AndClear);
         let progress = progress.with_style(style.expect("the template is valid"));
@@ -161,32 +175,44 @@ impl<'a> Search<'a> {
         self.try_out("warm-up", &start).await?;
         self.rows.clear();
         let mut best = (start.clone(), self.try_out("as given, acks=all", &start).await?);
-        let first = best.1;
-        for change in std::mem::take(&mut self.changes) {
+        self.note(Note::AsGiven);
+        let mut repeats = vec![best.1];
+        for (index, change) in std::mem::take(&mut self.changes).into_iter().enumerate() {
+            if index > 0 && index % BETWEEN_REPEATS == 0 {
+                repeats.extend(self.repeat(&start).await);
+            }
             let mut choice = Choice { partitions: change.partitions, ..best.0.clone() };
             choice.settings.extend(change.settings.iter().cloned());
             // A cluster may refuse one choice, as it may a codec. Its row says so.
             let Ok(measure) = self.try_out(&change.label(), &choice).await else { continue };
             if !change.may_be_kept {
-                self.note("only compared");
+                self.note(Note::OnlyCompared);
             } else if self.goal.prefers(measure, best.1) {
-                self.note("kept");
+                self.note(Note::Kept);
                 best = (choice, measure);
             }
         }
-        // The best of many short trials is partly the luckiest, so it must win once more.
-        let mut winner =
-            (start.clone(), self.try_out("as given, again", &start).await.unwrap_or(first));
+        repeats.extend(self.repeat(&start).await);
+        // The best of many short trials is partly the luckiest, so it must win once more, and against
+        // the luckiest of the settings as given.
+        let mut winner = (start.clone(), repeats[repeats.len() - 1]);
         if best.0 != start {
             let measure = self.try_out("all that was kept, again", &best.0).await.unwrap_or(best.1);
-            let has_won = self.goal.prefers(measure, winner.1);
-            self.note(if has_won { "the winner" } else { "no clear gain" });
+            let has_won = repeats.iter().all(|given| self.goal.prefers(measure, *given));
+            self.note(if has_won { Note::Winner } else { Note::NoClearGain });
             winner = if has_won { (best.0, measure) } else { winner };
         }
-        Ok(Findings { goal: self.goal, rows: self.rows, winner })
+        let noise = Noise::of(&repeats, self.goal.rate.is_some());
+        Ok(Findings { goal: self.goal, rows: self.rows, winner, noise })
     }
 
-    fn note(&mut self, note: &'static str) {
+    async fn repeat(&mut self, as_given: &Choice) -> Option<Measure> {
+        let measure = self.try_out("as given, again", as_given).await;
+        self.note(Note::AsGiven);
+        measure.ok()
+    }
+
+    fn note(&mut self, note: Note) {
         self.rows.last_mut().into_iter().for_each(|row| row.note = note);
     }
 
@@ -198,7 +224,7 @@ impl<'a> Search<'a> {
             label: label.into(),
             capacity: measured.as_ref().ok().and_then(|(capacity, _)| *capacity),
             outcome: measured.as_ref().map(|(_, it)| *it).map_err(ToString::to_string),
-            note: "",
+            note: Note::None,
         });
         measured.map(|(_, measure)| measure)
     }

@@ -23,6 +23,8 @@ pub use topics::NewTopic;
 
 use crate::cluster::Cluster;
 use crate::config::{CommonSettings, IsolationLevel, Settings};
+use crate::health::Health;
+use crate::metrics::{ClientMetrics, Source};
 
 /// Manages a cluster. Made by [`Client::admin`](crate::Client::admin), and cheap to clone.
 ///
@@ -45,6 +47,17 @@ impl Admin {
     pub(crate) fn new(cluster: Cluster, settings: &Settings) -> Self {
         let isolation_level = *settings.consumer.isolation_level;
         Self { cluster, settings: settings.common.clone(), isolation_level }
+    }
+
+    /// Degraded while its client's last attempt to reach the cluster has failed. A call has a
+    /// deadline, so it cannot be stuck.
+    pub fn health(&self) -> Health {
+        self.cluster.overview().own_health()
+    }
+
+    /// As [`Client::metrics`](crate::Client::metrics), since its calls share the client's connections.
+    pub fn metrics(&self) -> ClientMetrics {
+        self.cluster.overview().snapshot()
     }
 }
 

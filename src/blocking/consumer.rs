@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::runtime::Runtime;
+use crate::health::Health;
 use crate::metrics::{ConsumerMetrics, Monitor};
 use crate::{CommitMode, Event, Position, Records, Result, SeekTo, TopicPartition};
 
@@ -157,6 +158,7 @@ impl Consumer {
         fn assignment() -> Vec<TopicPartition>;
         fn commit_mode() -> CommitMode;
         fn lag(partition: &TopicPartition) -> Option<u64>;
+        fn health() -> Health;
         fn metrics() -> ConsumerMetrics;
         fn monitor() -> Monitor<ConsumerMetrics>;
     }

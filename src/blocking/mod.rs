@@ -35,6 +35,8 @@ pub use consumer::Consumer;
 pub use producer::{Delivery, Producer};
 use runtime::Runtime;
 
+use crate::health::Health;
+use crate::metrics::{ClientMetrics, Monitor};
 use crate::{ClientBuilder, ConsumerBuilder, ProducerBuilder, Result, TopicPartition};
 
 impl ClientBuilder {
@@ -84,6 +86,21 @@ impl Client {
     ) -> Result<Consumer> {
         let _context = self.runtime.enter();
         Ok(Consumer::new(build(self.inner.consumer())?, self.runtime.clone()))
+    }
+
+    /// As [`Client::health`](crate::Client::health).
+    pub fn health(&self) -> Health {
+        self.inner.health()
+    }
+
+    /// As [`Client::metrics`](crate::Client::metrics).
+    pub fn metrics(&self) -> ClientMetrics {
+        self.inner.metrics()
+    }
+
+    /// As [`Client::monitor`](crate::Client::monitor).
+    pub fn monitor(&self) -> Monitor<ClientMetrics> {
+        self.inner.monitor()
     }
 
     /// The partitions that `topic` has now.

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use super::runtime::Runtime;
+use crate::health::Health;
 use crate::metrics::{Monitor, ProducerMetrics};
+use crate::util::emit;
 use crate::{Receipt, Record, Result};
 
 /// A [`crate::Producer`] whose calls block. Clone it to share it between threads.
@@ -65,6 +67,11 @@ impl Producer {
         self.owner.runtime.block_on(self.inner.close())
     }
 
+    /// As [`Producer::health`](crate::Producer::health).
+    pub fn health(&self) -> Health {
+        self.inner.health()
+    }
+
     /// As [`Producer::metrics`](crate::Producer::metrics).
     pub fn metrics(&self) -> ProducerMetrics {
         self.inner.metrics()
@@ -85,7 +92,10 @@ impl Drop for Owner {
         let producer = self.producer.clone();
         self.runtime.see_through(async move {
             if let Err(error) = producer.close().await {
-                tracing::warn!(%error, "a dropped producer had records that failed");
+                let topic = error.topic();
+                producer.log_scope().run(
+                    || emit!(warn, topic, %error, "a dropped producer had records that failed"),
+                );
             }
         });
     }

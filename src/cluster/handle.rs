@@ -4,23 +4,30 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::runtime::Handle;
+use tokio::time::Instant;
 
 use super::cache::{Cache, Interest};
 use super::general::{General, Reach};
 use super::interests::{Creation, Urgency};
 use super::link::{Link, SharedLink};
+use super::overview::Overview;
 use super::refresh::Refresher;
 use super::snapshot::{LeaderHint, Snapshot};
 use crate::config::{CommonSettings, Settings};
 use crate::engine::{Incident, RetryPolicy};
 use crate::error::Result;
-use crate::net::{Connector, Destination, SharedConnection};
-use crate::util::{AbortOnDrop, Follower, Pool, lock};
+use crate::metrics::BrokerMetrics;
+use crate::net::{Connector, Destination, SharedConnection, Traffic};
+use crate::util::{AbortOnDrop, Follower, LogScope, Pool, lock};
 use crate::wire::Request;
 
 /// It is cheap to clone. Refreshing stops when the last one is dropped.
 #[derive(Clone)]
-pub(crate) struct Cluster(Arc<Parts>);
+pub(crate) struct Cluster {
+    parts: Arc<Parts>,
+    /// That of the connections which are made through this value: one handle's, or the client's.
+    traffic: Arc<Traffic>,
+}
 
 struct Parts {
     runtime: Handle,
@@ -28,6 +35,7 @@ struct Parts {
     cache: Arc<Cache>,
     general: Arc<General>,
     incident: Incident,
+    overview: Arc<Overview>,
     _refresher: AbortOnDrop,
 }
 
@@ -35,72 +43,96 @@ impl Cluster {
     /// Connects to nothing until something is asked.
     pub(crate) fn start(runtime: Handle, connector: Connector, settings: &Settings) -> Self {
         let (connector, cache) = (Arc::new(connector), Arc::<Cache>::default());
+        let (traffic, scope) =
+            (Arc::<Traffic>::default(), LogScope::new(&settings.common.client_id, None));
         let new_link = {
             let (runtime, connector, cache) = (runtime.clone(), connector.clone(), cache.clone());
+            let (traffic, scope) = (traffic.clone(), scope.clone());
             let client_id: Arc<str> = settings.common.client_id.as_str().into();
             move || {
+                let (client_id, traffic) = (client_id.clone(), traffic.clone());
                 let link =
-                    Link::new(connector.clone(), cache.clone(), client_id.clone(), Pool::new(0));
-                SharedLink::new(runtime.clone(), link)
+                    Link::new(connector.clone(), cache.clone(), client_id, traffic, Pool::new(0));
+                SharedLink::new(runtime.clone(), scope.clone(), link)
             }
         };
         let general = Arc::new(General::new(settings.connection.clone(), new_link));
         let incident = Incident::default();
         let retry = RetryPolicy::background("reaching the cluster", &settings.common, &incident);
         let refresher = Refresher::new(cache.clone(), general.clone(), settings, retry.start());
-        let _refresher = AbortOnDrop(runtime.spawn(refresher.run()).abort_handle());
-        Self(Arc::new(Parts { runtime, connector, cache, general, incident, _refresher }))
+        let _refresher = AbortOnDrop(runtime.spawn(scope.wrap(refresher.run())).abort_handle());
+        let overview = Arc::new(Overview::new(cache.clone(), traffic.clone()));
+        let parts = Parts { runtime, connector, cache, general, incident, overview, _refresher };
+        Self { parts: Arc::new(parts), traffic }
+    }
+
+    /// For a new handle, whose connections are counted on their own as well.
+    pub(crate) fn for_handle(&self) -> Self {
+        Self { parts: self.parts.clone(), traffic: Arc::new(Traffic::within(self.traffic.clone())) }
+    }
+
+    pub(crate) fn traffic(&self) -> &Traffic {
+        &self.traffic
+    }
+
+    pub(crate) fn broker_metrics(&self) -> Vec<BrokerMetrics> {
+        let snapshot = self.snapshot();
+        self.traffic.metrics(|address| snapshot.id_at(address), Instant::now())
+    }
+
+    pub(crate) fn overview(&self) -> &Arc<Overview> {
+        &self.parts.overview
     }
 
     /// The runtime that every background task and every socket of this client lives on.
     pub(crate) fn runtime(&self) -> &Handle {
-        &self.0.runtime
+        &self.parts.runtime
     }
 
     /// For background work, whose outages are logged together with the rest of this client's.
     pub(crate) fn retries(&self, activity: &'static str, settings: &CommonSettings) -> RetryPolicy {
-        RetryPolicy::background(activity, settings, &self.0.incident)
+        RetryPolicy::background(activity, settings, &self.parts.incident)
     }
 
     pub(crate) fn snapshot(&self) -> Arc<Snapshot> {
-        self.0.cache.snapshot.get()
+        self.parts.cache.snapshot.get()
     }
 
     /// Yields a snapshot after every refresh, even one that failed or changed nothing.
     pub(crate) fn snapshots(&self) -> Follower<Arc<Snapshot>> {
-        self.0.cache.snapshot.follow()
+        self.parts.cache.snapshot.follow()
     }
 
     /// Keeps `topic` in the snapshots from the next refresh on, for as long as the value lives.
     pub(crate) fn watch_topic(&self, topic: Arc<str>, creation: Creation) -> Interest {
-        Interest::new(self.0.cache.clone(), Some(topic), creation)
+        Interest::new(self.parts.cache.clone(), Some(topic), creation)
     }
 
     /// The same for every topic of the cluster.
     pub(crate) fn watch_all_topics(&self) -> Interest {
-        Interest::new(self.0.cache.clone(), None, Creation::Never)
+        Interest::new(self.parts.cache.clone(), None, Creation::Never)
     }
 
     /// Asks for a refresh of all that is watched, and returns the number of the first round that
     /// will count. Requests merge.
     pub(crate) fn request_refresh(&self, urgency: Urgency) -> u64 {
-        self.0.cache.request(|interests| interests.request_full(urgency))
+        self.parts.cache.request(|interests| interests.request_full(urgency))
     }
 
     /// The number of the first round that begins after this call.
     pub(crate) fn next_round(&self) -> u64 {
-        lock(&self.0.cache.interests).next_round()
+        lock(&self.parts.cache.interests).next_round()
     }
 
     /// Whether what the snapshot says of `topic` is from round `round` or a later one.
     pub(crate) fn has_asked(&self, topic: &str, round: u64) -> bool {
-        self.0.cache.has_asked(topic, round)
+        self.parts.cache.has_asked(topic, round)
     }
 
     /// A snapshot from a refresh that began after this call, or the reason why that refresh failed.
     pub(crate) async fn refresh(&self, urgency: Urgency) -> Result<Arc<Snapshot>> {
         let round = self.request_refresh(urgency);
-        self.0.cache.fresh(|| self.snapshot().round >= round).await
+        self.parts.cache.fresh(|| self.snapshot().round >= round).await
     }
 
     /// A snapshot that has the brokers and the cluster's id, which every connection is held to.
@@ -117,14 +149,14 @@ impl Cluster {
     ) -> Result<T> {
         let interest = self.watch_topic(topic.into(), Creation::Never);
         let round = interest.request_refresh(Urgency::Now);
-        let snapshot = self.0.cache.fresh(|| self.has_asked(topic, round)).await?;
+        let snapshot = self.parts.cache.fresh(|| self.has_asked(topic, round)).await?;
         find(&snapshot).inspect_err(|_| self.try_another_broker())
     }
 
     /// Takes in what brokers said of partitions' new leaders.
     pub(crate) fn apply_hints(&self, hints: &[LeaderHint]) {
         if !hints.is_empty() {
-            self.0.cache.snapshot.change_if(|snapshot| {
+            self.parts.cache.snapshot.change_if(|snapshot| {
                 hints.iter().filter(|hint| Arc::make_mut(snapshot).apply_hint(hint)).count() > 0
             });
         }
@@ -132,18 +164,19 @@ impl Cluster {
 
     /// For a task that owns its connection. Responses are read into buffers from `pool`.
     pub(crate) fn link(&self, settings: &CommonSettings, pool: Pool) -> Link {
-        let client_id = settings.client_id.as_str().into();
-        Link::new(self.0.connector.clone(), self.0.cache.clone(), client_id, pool)
+        let (client_id, traffic) = (settings.client_id.as_str().into(), self.traffic.clone());
+        Link::new(self.parts.connector.clone(), self.parts.cache.clone(), client_id, traffic, pool)
     }
 
     /// For requests that may block a connection, from any task.
     pub(crate) fn shared_link(&self, settings: &CommonSettings) -> SharedLink {
-        SharedLink::new(self.0.runtime.clone(), self.link(settings, Pool::new(0)))
+        let scope = LogScope::new(&settings.client_id, LogScope::current().group());
+        SharedLink::new(self.parts.runtime.clone(), scope, self.link(settings, Pool::new(0)))
     }
 
     /// The connection that all handles share, for requests that the broker answers at once.
     pub(crate) async fn general(&self, to: &Destination) -> Result<SharedConnection> {
-        self.0.general.link(&to.address, Reach::OwnCluster).connect(to).await
+        self.parts.general.link(&to.address, Reach::OwnCluster).connect(to).await
     }
 
     /// Asks whichever broker of `snapshot`'s cluster answers first. The request must be safe to send
@@ -154,12 +187,12 @@ impl Cluster {
         request: &R,
         timeout: Duration,
     ) -> Result<R::Response> {
-        let general = &self.0.general;
+        let general = &self.parts.general;
         Ok(general.ask_any(snapshot, Reach::OwnCluster, (request, timeout), |_, _| Ok(())).await?.0)
     }
 
     /// Makes the next [`ask_any`](Self::ask_any) prefer another broker than the last one did.
     pub(crate) fn try_another_broker(&self) {
-        self.0.general.try_another_broker();
+        self.parts.general.try_another_broker();
     }
 }

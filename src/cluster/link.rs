@@ -10,15 +10,16 @@ use super::cache::Cache;
 use super::interests::{Interests, Urgency};
 use crate::engine::{RetryPolicy, RetryState};
 use crate::error::{Error, ErrorCode, ErrorKind, Result};
-use crate::net::{Connection, Connector, Destination, SharedConnection, Tag, Watchdog};
+use crate::net::{Connection, Connector, Destination, SharedConnection, Tag, Traffic, Watchdog};
 use crate::types::BrokerAddress;
-use crate::util::{AbortOnDrop, Backoff, Pool, lock};
+use crate::util::{AbortOnDrop, Backoff, LogScope, Pool, lock};
 
 /// For a task on the client's runtime that owns its connection.
 pub(crate) struct Link {
     connector: Arc<Connector>,
     cache: Arc<Cache>,
     client_id: Arc<str>,
+    traffic: Arc<Traffic>,
     pool: Pool,
     /// What the rest is about.
     address: Option<BrokerAddress>,
@@ -32,13 +33,24 @@ impl Link {
         connector: Arc<Connector>,
         cache: Arc<Cache>,
         client_id: Arc<str>,
+        traffic: Arc<Traffic>,
         pool: Pool,
     ) -> Self {
         let settings = connector.settings();
         let backoff = Backoff::new(*settings.reconnect_backoff, *settings.reconnect_backoff_max);
         let retry = RetryPolicy::foreground(backoff).start();
         let (address, connected_at) = (None, None);
-        Self { connector, cache, client_id, pool, address, retry, failures: 0, connected_at }
+        Self {
+            connector,
+            cache,
+            client_id,
+            traffic,
+            pool,
+            address,
+            retry,
+            failures: 0,
+            connected_at,
+        }
     }
 
     /// Connects, after waiting out `reconnect.backoff.ms`.
@@ -79,7 +91,8 @@ impl Link {
         let doubled = first.saturating_mul(1 << self.failures.min(10));
         let timeout = doubled.min(*settings.connection_setup_timeout_max).max(first);
         let watchdog = watchdog(self.cache.clone(), to);
-        match self.connector.connect(to, &self.client_id, &self.pool, timeout, watchdog).await {
+        let owner = (&self.client_id, &*self.traffic);
+        match self.connector.connect(to, owner, &self.pool, timeout, watchdog).await {
             Ok(connection) => {
                 self.retry.reset();
                 (self.failures, self.connected_at) = (0, Some(Instant::now()));
@@ -130,6 +143,7 @@ fn watchdog(cache: Arc<Cache>, to: &Destination) -> Watchdog {
 /// caller's may idle or end.
 pub(crate) struct SharedLink {
     runtime: Handle,
+    scope: LogScope,
     link: Arc<tokio::sync::Mutex<Link>>,
     attempt: Mutex<Option<Attempt>>,
 }
@@ -152,8 +166,8 @@ impl Attempt {
 }
 
 impl SharedLink {
-    pub(super) fn new(runtime: Handle, link: Link) -> Self {
-        Self { runtime, link: Arc::new(link.into()), attempt: Mutex::default() }
+    pub(super) fn new(runtime: Handle, scope: LogScope, link: Link) -> Self {
+        Self { runtime, scope, link: Arc::new(link.into()), attempt: Mutex::default() }
     }
 
     /// The open connection, or a new one. During the backoff after a failure, that failure.
@@ -173,9 +187,9 @@ impl SharedLink {
 
     fn start(&self, to: &Destination) -> Attempt {
         let (link, destination) = (self.link.clone(), to.clone());
-        let task = self.runtime.spawn(async move {
+        let task = self.runtime.spawn(self.scope.wrap(async move {
             link.lock().await.try_connect(&destination).await.map(SharedConnection::start)
-        });
+        }));
         // The task ends when neither this link nor any caller has the outcome.
         let abort = AbortOnDrop(task.abort_handle());
         let outcome = async move {

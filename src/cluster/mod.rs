@@ -6,9 +6,11 @@ mod general;
 mod handle;
 mod interests;
 mod link;
+mod overview;
 mod refresh;
 pub(crate) mod rpc;
 mod snapshot;
+mod telemetry;
 
 pub(crate) use cache::Interest;
 pub(crate) use coordinator::{Coordinator, CoordinatorKey};
@@ -16,3 +18,4 @@ pub(crate) use handle::Cluster;
 pub(crate) use interests::{Creation, Urgency};
 pub(crate) use link::Link;
 pub(crate) use snapshot::{Broker, Leader, LeaderHint, Snapshot, Topic};
+pub(crate) use telemetry::watch_over;

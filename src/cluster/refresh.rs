@@ -14,8 +14,10 @@ use crate::config::Settings;
 use crate::engine::{Due, RetryState};
 use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::net::{Destination, other_cluster};
-use crate::util::{Backoff, OnDrop, lock, sleep_until};
-use crate::wire::messages::{MetadataRequest, MetadataRequestTopic, MetadataResponse};
+use crate::util::{Backoff, OnDrop, emit, lock, sleep_until};
+use crate::wire::messages::{
+    MetadataRequest, MetadataRequestTopic, MetadataResponse, PushTelemetryRequest,
+};
 
 /// Brokers reported stale leader epochs during reassignments until this version of Metadata.
 const TRUSTED_EPOCHS_FROM: i16 = 9;
@@ -25,6 +27,13 @@ const QUIET: Duration = Duration::from_secs(5);
 
 /// How often the brokers are listed while one is silent.
 const BROKER_CHECK_INTERVAL: Duration = Duration::from_millis(500);
+
+/// A response, and what its broker can do.
+struct Answer {
+    response: MetadataResponse,
+    trust_epochs: bool,
+    takes_metrics: bool,
+}
 
 pub(super) struct Refresher {
     cache: Arc<Cache>,
@@ -143,8 +152,7 @@ impl Refresher {
         }
     }
 
-    /// Returns the response, and whether its leader epochs can be trusted.
-    async fn ask(&self, round: &Round) -> Result<(MetadataResponse, bool)> {
+    async fn ask(&self, round: &Round) -> Result<Answer> {
         let known = self.cache.snapshot.get();
         let request = request((!round.wants_all).then_some(&round.topics), false);
         let accept = |response: &_, to: &_| self.accept(response, to);
@@ -164,7 +172,9 @@ impl Refresher {
             |name: &&Arc<str>| !known.topics.contains_key(*name) && !found.contains(&***name);
         let to_create = round.creatable.iter().filter(is_new).cloned().collect();
         self.ask_also(&known, to_create, true, &mut response).await?;
-        Ok((response, version >= TRUSTED_EPOCHS_FROM))
+        // A broker offers the request only if it has a plug-in for such metrics.
+        let takes_metrics = connection.peer().version_of::<PushTelemetryRequest>(i16::MAX).is_ok();
+        Ok(Answer { response, trust_epochs: version >= TRUSTED_EPOCHS_FROM, takes_metrics })
     }
 
     async fn ask_also(
@@ -212,20 +222,16 @@ impl Refresher {
     }
 
     /// Returns whether anything was learned.
-    fn publish(
-        &self,
-        round: &Round,
-        answer: Result<(MetadataResponse, bool)>,
-        asked_at: Instant,
-    ) -> bool {
+    fn publish(&self, round: &Round, answer: Result<Answer>, asked_at: Instant) -> bool {
         let mut interests = lock(&self.cache.interests);
         let (mut has_learned, mut new_cluster) = (false, None);
         self.cache.snapshot.change_if(|known| {
-            let (response, trust_epochs) = match answer {
+            let Answer { response, trust_epochs, takes_metrics } = match answer {
                 Ok(answer) => answer,
                 Err(error) => {
                     let known = Arc::make_mut(known);
                     (known.round, known.failure) = (round.number, Some(error));
+                    known.failing_since.get_or_insert(asked_at);
                     if !interests.is_empty() {
                         interests.request_full(Urgency::Soon);
                     }
@@ -263,12 +269,14 @@ impl Refresher {
                 has_learned = known.differs_from_part(&next) && !next.has_doubts();
                 Arc::make_mut(known).merge(next);
             }
-            Arc::make_mut(known).asked_at = Some(asked_at);
+            let known = Arc::make_mut(known);
+            (known.asked_at, known.takes_metrics) = (Some(asked_at), takes_metrics);
+            known.failing_since = None;
             round.is_full || !round.topics.is_empty()
         });
         drop(interests);
         if let Some(cluster_id) = new_cluster {
-            tracing::warn!(cluster_id, "the client has moved to another cluster");
+            emit!(warn, cluster_id, "the client has moved to another cluster");
         }
         has_learned
     }

@@ -222,6 +222,16 @@ impl GroupMetadata {
             instance_id: None,
         }
     }
+
+    /// What names a member in pushed metrics.
+    pub(crate) fn labels(&self) -> Vec<(&'static str, String)> {
+        let labels = [
+            ("group_id", self.group_id.clone()),
+            ("group_member_id", self.member_id.clone()),
+            ("group_instance_id", self.instance_id.clone().unwrap_or_default()),
+        ];
+        labels.into_iter().filter(|(_, value)| !value.is_empty()).collect()
+    }
 }
 
 /// What to commit in one partition.

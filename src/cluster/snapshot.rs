@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use crate::engine::{Survey, Waiting};
 use crate::error::{Error, ErrorCode, ErrorKind, Result};
+use crate::health::{Reason, Status, Work};
 use crate::net::Destination;
 use crate::types::{BrokerAddress, NodeId, TopicId, TopicPartition};
 use crate::wire::messages::{
@@ -153,6 +155,10 @@ pub(crate) struct Snapshot {
     pub(super) asked_at: Option<Instant>,
     /// Why the last refresh failed, if it did.
     pub(crate) failure: Option<Error>,
+    /// When the first of the refreshes that have failed in a row began.
+    pub(super) failing_since: Option<Instant>,
+    /// Whether the broker that last answered takes pushed metrics (KIP-714).
+    pub(super) takes_metrics: bool,
     /// Whether `topics` has every topic of the cluster.
     pub(crate) is_complete: bool,
     pub(crate) controller: Option<NodeId>,
@@ -175,6 +181,16 @@ impl Snapshot {
             (None, None) => Error::new(ErrorKind::MetadataPending, "no broker has answered yet"),
         };
         Err(error.context(format_args!("no metadata for topic {name}")))
+    }
+
+    /// Lists a topic that a handle needs, unless it is known.
+    pub(crate) fn survey_topic(&self, name: &Arc<str>, survey: &mut Survey<'_>) {
+        if let Err(error) = self.topic(name) {
+            let is_missing = self.partition_count(name) == Some(0);
+            let waiting = Waiting::new(Work::Topic(name.clone()), None);
+            survey
+                .note(waiting.at_least(Status::Degraded, is_missing), || Reason::of_lookup(&error));
+        }
     }
 
     /// How many partitions the topic has: zero if a broker said that it does not exist, and `None`
@@ -213,7 +229,11 @@ impl Snapshot {
     }
 
     pub(super) fn has_broker_at(&self, address: &BrokerAddress) -> bool {
-        self.brokers.values().any(|broker| broker.address == *address)
+        self.id_at(address).is_some()
+    }
+
+    pub(super) fn id_at(&self, address: &BrokerAddress) -> Option<NodeId> {
+        self.brokers.values().find(|broker| broker.address == *address).map(|broker| broker.id)
     }
 
     pub(crate) fn destination(&self, node: NodeId) -> Result<Destination> {

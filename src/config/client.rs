@@ -71,6 +71,11 @@ macro_rules! common_settings {
             api_timeout: Duration = "60000", ["default.api.timeout.ms"], 1..=MAX;
             /// The limit for closing a producer or a consumer.
             close_timeout: Duration = "30000", ["close.timeout.ms"], 0..=MAX;
+            /// For how long work may wait without advancing until `health()` calls it stuck, and a
+            /// warning is logged. After a third of this it is degraded.
+            stall_timeout: Duration = "30000", ["stall.timeout.ms"], 100..=MAX;
+            /// Whether to send metrics to brokers whose operators ask for them (KIP-714).
+            metrics_push: bool = "true", ["enable.metrics.push"];
             /// The wait before a failed request is tried again. It doubles with each failure.
             retry_backoff: Duration = "100", ["retry.backoff.ms"], 0..=MAX;
             /// The longest wait before a failed request is tried again.

@@ -48,9 +48,9 @@ pub(super) const FOREIGN: &[Foreign] = &[
         "it is for a schema registry's client",
     ),
     skip(
-        "metric.reporters metrics.* auto.include.jmx.reporter enable.metrics.push \
-         statistics.interval.ms confluent.monitoring.*",
-        "there are no JMX, pushed or callback statistics: call metrics()",
+        "metric.reporters metrics.* auto.include.jmx.reporter statistics.interval.ms \
+         confluent.monitoring.*",
+        "there are no JMX or callback statistics: call metrics()",
     ),
     skip(
         "debug log_level log.queue log.thread.name log.connection.close",

@@ -60,6 +60,7 @@ pub(super) struct CommitBatch {
     pub(super) commits: Vec<PartitionCommit>,
     /// It answers the requests up to this number.
     up_to: u64,
+    sent_at: Instant,
 }
 
 pub(super) struct CommitQueue {
@@ -72,6 +73,8 @@ pub(super) struct CommitQueue {
     /// No pending commit runs out of time before this.
     next_expiry: Due,
     retry: RetryState,
+    /// Why the last commit to have an outcome failed, if it did.
+    last_failure: Option<Error>,
     pub(super) renewals: Renewals,
 }
 
@@ -91,6 +94,7 @@ impl CommitQueue {
             time_limit: *env.settings.common.api_timeout,
             next_expiry: Due::Never,
             retry: env.retries.unlogged().start(),
+            last_failure: None,
             renewals: Renewals::new(renewer, is_member, *consumer.group_protocol),
         }
     }
@@ -109,6 +113,24 @@ impl CommitQueue {
 
     pub(super) fn last_error(&self) -> Option<&Error> {
         self.retry.last_error()
+    }
+
+    pub(super) fn last_failure(&self) -> Option<&Error> {
+        self.last_failure.as_ref()
+    }
+
+    /// For how long what is done may rightly wait for its commit.
+    pub(super) fn pace(&self) -> Duration {
+        if self.mode == CommitMode::Manual { Duration::ZERO } else { self.interval }
+    }
+
+    /// The offset that the group should get for a partition, if any.
+    pub(super) fn wanted(&self, partition: &mut Partition, calls: u64) -> Option<i64> {
+        if self.mode == CommitMode::Manual || partition.position().is_none() {
+            return partition.commits.furthest_request();
+        }
+        let done = partition.progress.done(calls)?;
+        Some(partition.commits.at_least(done).next)
     }
 
     /// Commits `positions`, or without any, all that was handed out or marked.
@@ -260,10 +282,11 @@ impl CommitQueue {
     }
 
     /// Everything that is pending.
-    pub(super) fn next_batch(&self) -> CommitBatch {
+    pub(super) fn next_batch(&self, now: Instant) -> CommitBatch {
         CommitBatch {
             commits: self.pending.values().map(|it| it.commit.clone()).collect(),
             up_to: self.requests,
+            sent_at: now,
         }
     }
 
@@ -277,6 +300,9 @@ impl CommitQueue {
     ) {
         if response.as_ref().is_err_and(|failure| failure.maybe_received) {
             self.renewals.note_unanswered(&batch.commits, now);
+        }
+        if response.is_ok() {
+            env.metrics.commit_latency.add(now - batch.sent_at);
         }
         let mut to_retry = None;
         for PartitionCommit { partition: name, topic_id, offset } in batch.commits {
@@ -328,6 +354,7 @@ impl CommitQueue {
         let result = result.map_err(|error| commit_failure(name, error));
         env.metrics.commits += u64::from(result.is_ok());
         env.metrics.failed_commits += u64::from(result.is_err());
+        self.last_failure = result.clone().err();
         let mut is_awaited = false;
         for (_, tally) in pending.tallies.extract_if(.., |(number, _)| *number <= up_to) {
             is_awaited |= tally.is_awaited();

@@ -1,17 +1,23 @@
 //! What one owned partition's commits have said, and may say.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::baseline::InitialPartitions;
-use super::progress::Offset;
+use super::progress::{Offset, Unfinished};
 use crate::cluster::rpc::CommittedOffset;
 
 #[derive(Default)]
 pub(super) struct CommitState {
     /// What the group is known to have.
     stored: Option<Offset>,
+    /// What it was last known to have, even if that is now in doubt.
+    committed: Option<i64>,
+    /// The first record that was handed out and that no transaction has committed, and where such
+    /// records end.
+    uncommitted: Option<Box<(Unfinished, i64)>>,
     /// What was last handed to a transaction, which may still commit it.
     offered: Option<i64>,
     /// The furthest that was asked for since the last seek.
@@ -25,6 +31,32 @@ pub(super) struct CommitState {
 impl CommitState {
     pub(super) fn stored(&self) -> Option<Offset> {
         self.stored
+    }
+
+    pub(super) fn committed(&self) -> Option<i64> {
+        self.committed
+    }
+
+    pub(super) fn furthest_request(&self) -> Option<i64> {
+        self.floor.map(|floor| floor.next)
+    }
+
+    pub(super) fn first_uncommitted(&self) -> Option<Unfinished> {
+        self.uncommitted.as_ref().map(|it| it.0)
+    }
+
+    /// `call` has the number and the time of the call to receive.
+    pub(super) fn note_handed_out(&mut self, offsets: Range<i64>, (call, now): (u64, Instant)) {
+        let first = Unfinished { offset: offsets.start, call, handed_out_at: now };
+        self.uncommitted.get_or_insert_with(|| Box::new((first, 0))).1 = offsets.end;
+    }
+
+    pub(super) fn confirm_by_transaction(&mut self, offset: i64) {
+        self.committed = Some(offset);
+        self.uncommitted.take_if(|it| it.1 <= offset);
+        if let Some((first, _)) = self.uncommitted.as_deref_mut() {
+            first.offset = first.offset.max(offset);
+        }
     }
 
     /// What the group should have, if this consumer has any say in that.
@@ -69,6 +101,7 @@ impl CommitState {
 
     pub(super) fn confirm(&mut self, stored: Offset) {
         (self.stored, self.offered) = (Some(stored), None);
+        self.committed = Some(stored.next);
     }
 
     /// An attempt may have got through, so what the group has is no longer known.
@@ -77,7 +110,7 @@ impl CommitState {
     }
 
     pub(super) fn seek(&mut self) {
-        (self.floor, self.offered) = (None, None);
+        (self.floor, self.offered, self.uncommitted) = (None, None, None);
     }
 }
 

@@ -14,6 +14,7 @@ use super::records::Position;
 use super::state::Shared;
 use crate::error::{Error, Result};
 use crate::types::TopicPartition;
+use crate::util::{LogScope, emit};
 
 /// Commits for a consumer from another task. Made by
 /// [`Consumer::committer`](super::Consumer::committer), and cheap to clone.
@@ -23,13 +24,13 @@ pub struct Committer(pub(super) Arc<Shared>);
 impl Committer {
     /// As [`Consumer::commit`](super::Consumer::commit).
     pub fn commit(&self) -> Commit {
-        Commit(self.0.lock().commit(None, Instant::now()))
+        Commit(self.0.lock().commit(None, Instant::now()), self.0.scope().clone())
     }
 
     /// As [`Consumer::commit_positions`](super::Consumer::commit_positions).
     pub fn commit_positions(&self, positions: impl IntoIterator<Item = Position>) -> Commit {
         let positions: Vec<_> = positions.into_iter().collect();
-        Commit(self.0.lock().commit(Some(&positions), Instant::now()))
+        Commit(self.0.lock().commit(Some(&positions), Instant::now()), self.0.scope().clone())
     }
 }
 
@@ -53,7 +54,7 @@ impl fmt::Debug for Committer {
 ///
 /// Dropping this is the same as detaching it: the commit goes on.
 #[must_use = "await the commit, or detach it and learn of a failure when you receive"]
-pub struct Commit(Result<oneshot::Receiver<CommitResults>>);
+pub struct Commit(Result<oneshot::Receiver<CommitResults>>, LogScope);
 
 impl Commit {
     /// Lets the commit go on in the background. If it fails, that is an
@@ -104,7 +105,7 @@ impl Drop for Commit {
             Err(error) => Some(error.clone()),
         };
         if let Some(error) = unseen {
-            tracing::warn!(%error, "a commit failed");
+            self.1.run(|| emit!(warn, topic = error.topic(), %error, "a commit failed"));
         }
     }
 }

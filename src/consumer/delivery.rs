@@ -101,7 +101,12 @@ impl Delivery<'_> {
         }
         let offsets = run.entries()[entries.clone()].iter().map(|entry| entry.offset);
         let assignment = partition.assignment().clone();
-        let completion = partition.progress.hand_out(assignment, offsets, end, self.timer.calls());
+        let call = (self.timer.calls(), self.now);
+        if self.env.is_transactional {
+            partition.take_receipt();
+            partition.commits.note_handed_out(run.entries()[entries.start].offset..end.next, call);
+        }
+        let completion = partition.progress.hand_out(assignment, offsets, end, call);
         Some(Records::new(run, entries, completion, end))
     }
 }

@@ -1,14 +1,17 @@
 //! What every part of a consumer's state reads, and reports to.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use tokio::time::Instant;
 
+use super::ends::EndsRefresh;
 use super::events::Events;
 use super::feedback::Feedback;
+use super::handlers::{HandlerReport, Handlers};
 use crate::cluster::{Cluster, Snapshot};
 use crate::config::Settings;
 use crate::engine::RetryPolicy;
+use crate::error::Error;
 use crate::metrics::ConsumerMetrics;
 
 pub(super) struct Env {
@@ -21,6 +24,12 @@ pub(super) struct Env {
     pub(super) retries: RetryPolicy,
     pub(super) feedback: Feedback,
     pub(super) events: Events,
+    pub(super) ends: EndsRefresh,
+    pub(super) handlers: Option<Weak<dyn Handlers>>,
+    /// Whether its records are finished only once a transaction has committed them.
+    pub(super) is_transactional: bool,
+    /// Why the transaction of its last records was aborted, if it was.
+    pub(super) last_abort: Option<Error>,
     /// Those that are not read from the state when a snapshot is taken.
     pub(super) metrics: ConsumerMetrics,
 }
@@ -34,8 +43,16 @@ impl Env {
             retries: cluster.retries("fetching", &settings.common),
             feedback: Feedback::default(),
             events: Events::default(),
+            ends: EndsRefresh::new(&settings),
+            handlers: None,
+            is_transactional: false,
+            last_abort: None,
             metrics: ConsumerMetrics::default(),
             settings,
         }
+    }
+
+    pub(super) fn handlers(&self) -> Option<HandlerReport> {
+        Some(self.handlers.as_ref()?.upgrade()?.report())
     }
 }

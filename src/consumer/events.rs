@@ -106,15 +106,16 @@ impl Events {
         }
         if !self.failed_commits().any(|other| other.kind() == error.kind()) {
             self.notices.push_back(Ok(Event::CommitFailed(error.clone())));
-            log!(warn, %error, "a commit failed");
+            log!(warn, topic = error.topic(), %error, "a commit failed");
         }
     }
 
-    /// A failure that the next `recv` would have returned is for `close` to return.
-    pub(super) fn begin_closing(&mut self) {
+    /// A failure that the next `recv` would have returned is for `close` to return, and else
+    /// `held_back`.
+    pub(super) fn begin_closing(&mut self, held_back: Option<Error>) {
         let unheard =
             self.failed_commits().find(|error| error.kind() != ErrorKind::NotAssigned).cloned();
-        (self.is_closing, self.closing_failure) = (true, unheard);
+        (self.is_closing, self.closing_failure) = (true, unheard.or(held_back));
     }
 
     pub(super) fn closing_failure(&self) -> Option<&Error> {

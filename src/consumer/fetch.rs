@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::assignment::Assignment;
 use super::budget::Charge;
+use super::ends::LogEnds;
 use super::env::Env;
 use super::partition::{Partition, Purpose};
 use super::progress::Offset;
@@ -88,7 +89,8 @@ impl Fetch<'_> {
         // A session tells each end only once, so it is kept even if the rest is out of date.
         let asked_topic = self.session.asked(partition.name()).map(|asked| asked.topic_id);
         if partition.leader().is_some_and(|leader| Some(leader.topic_id) == asked_topic) {
-            partition.set_log_end(log_end(&answer, *env.settings.consumer.isolation_level));
+            partition
+                .set_fetched_ends(self.ends_in(&answer), *env.settings.consumer.isolation_level);
         }
         let replica = answer.preferred_read_replica;
         // Records are good from a follower whose time ran out meanwhile.
@@ -109,6 +111,13 @@ impl Fetch<'_> {
                 partition.fail(error.context(format_args!("broker {}", self.node)), env, self.now)
             }
         }
+    }
+
+    fn ends_in(&self, answer: &FetchedPartition) -> LogEnds {
+        let high_watermark = answer.high_watermark;
+        let last_stable_offset =
+            if answer.last_stable_offset >= 0 { answer.last_stable_offset } else { high_watermark };
+        LogEnds { high_watermark, last_stable_offset, as_of: self.now }
     }
 
     fn buffer(&self, partition: &mut Partition, answer: FetchedPartition, env: &Env) -> Result<()> {
@@ -157,13 +166,5 @@ impl Fetch<'_> {
         }
         let error = Error::broker(code, None).context(format_args!("broker {}", self.node));
         partition.fail(Recovery::of(Operation::Fetch, &error).mark(error), env, self.now);
-    }
-}
-
-/// How far a consumer with this isolation level can read.
-fn log_end(answer: &FetchedPartition, isolation: IsolationLevel) -> i64 {
-    match (isolation, answer.last_stable_offset) {
-        (IsolationLevel::ReadCommitted, end @ 0..) => end,
-        _ => answer.high_watermark,
     }
 }

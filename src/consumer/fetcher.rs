@@ -232,6 +232,10 @@ impl<'a> Fetcher<'a> {
             let mut state = self.shared.lock();
             let (assignment, env) = state.assignment_mut();
             env.metrics.throttled += from_millis(response.throttle_time_ms);
+            // A fetch that is throttled is answered at once, and says nothing.
+            if response.throttle_time_ms == 0 {
+                env.ends.note_fetch(self.node, now);
+            }
             self.last_response.add_to(&mut env.metrics, now - sent_at);
             Fetch { node: self.node, session: &self.session, charge: Arc::new(charge), now }
                 .apply(response, assignment, env)

@@ -4,7 +4,7 @@ use std::borrow::Borrow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use super::committer::{Commit, Committer};
 use super::event::Event;
 use super::flow::{Credit, EndState};
+use super::handlers::Handlers;
 use super::lookups;
 use super::receive::Receiver;
 use super::records::{OwnedRecord, Position, Records};
@@ -23,9 +24,10 @@ use crate::config::CommitMode;
 use crate::engine::{api_timeout, with_retries};
 use crate::error::{Error, Result};
 use crate::group::GroupOffsets;
+use crate::health::{Checkup, Health};
 use crate::metrics::{ConsumerMetrics, Monitor, PartitionState, Source};
 use crate::types::{SeekTo, TopicPartition};
-use crate::util::Pool;
+use crate::util::{LogScope, Pool};
 
 /// Receives records, alone or as a member of a group.
 ///
@@ -389,10 +391,21 @@ impl Consumer {
         Err(api_timeout(common, format_args!("finding the position of {partition}"), cause))
     }
 
-    /// How many offsets the partition's position was behind its end at the last fetch. `None` if it
-    /// is not assigned, or has not been fetched yet.
+    /// How many offsets the partition's position is behind its end, as of a few seconds ago at most.
+    /// `None` if it is not assigned, or either is not known yet. Its
+    /// [metrics](crate::metrics::PartitionProgress) also count the records that are not finished.
     pub fn lag(&self, partition: &TopicPartition) -> Option<u64> {
-        self.shared.peek().partition(partition).ok()?.lag()
+        self.shared
+            .peek()
+            .partition(partition)
+            .ok()?
+            .lag(*self.shared.settings.consumer.isolation_level)
+    }
+
+    /// Whether its records are being read and committed, and if not, since when and why. It makes no
+    /// request and does not wait.
+    pub fn health(&self) -> Health {
+        self.shared.peek().health()
     }
 
     /// What the consumer has done so far.
@@ -462,6 +475,8 @@ impl Consumer {
     /// # Errors
     ///
     /// If a commit failed meanwhile, or the consumer had stopped with a fatal error.
+    /// [`ErrorKind::Unprocessed`](crate::ErrorKind) under [`CommitMode::Auto`] if a record that you
+    /// have held for a third of `stall.timeout.ms` keeps finished ones from being committed.
     ///
     /// # Cancellation
     ///
@@ -483,6 +498,23 @@ impl Consumer {
 impl Consumer {
     pub(crate) fn right_of_way(&self) -> Option<Arc<RightOfWay>> {
         RightOfWay::new(&self.shared)
+    }
+
+    pub(crate) fn log_scope(&self) -> &LogScope {
+        self.shared.scope()
+    }
+
+    pub(crate) fn checkup(&self) -> Arc<dyn Checkup> {
+        self.shared.clone()
+    }
+
+    pub(crate) fn attach_handlers(&self, handlers: Weak<dyn Handlers>) {
+        self.shared.lock().attach_handlers(handlers);
+    }
+
+    /// Notes why the transaction of its last records was aborted, or that it was not.
+    pub(crate) fn note_abort(&self, cause: Option<Error>) {
+        self.shared.peek().assignment_mut().1.last_abort = cause;
     }
 
     /// A credit lasts as long as the partition's assignment, and is ignored without one.

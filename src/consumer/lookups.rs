@@ -8,12 +8,14 @@ use futures::future::try_join_all;
 use tokio::time::Instant;
 
 use super::baseline::{InitialPartitions, skips_records};
+use super::ends::LogEnds;
 use super::partition::Partition;
 use super::progress::Offset;
 use super::resolver::{GroupStart, Lookup, OffsetResolver, Query};
 use super::state::Shared;
 use crate::cluster::rpc::{self, ByPartition, CommittedOffset, Direct, EARLIEST, LATEST, LogQuery};
 use crate::cluster::{CoordinatorKey, Leader, Urgency};
+use crate::config::IsolationLevel;
 use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::types::{NodeId, TopicPartition};
 
@@ -46,6 +48,34 @@ pub(super) async fn perform(shared: &Shared, Lookup { number, query }: Lookup) {
             found.as_ref().map_err(Error::clone).and_then(|it| it.get(partition.name()).copied());
         resolver.handle_log_offset(partition, offset);
     });
+}
+
+/// A failure is left to the watchdog, which finds the ends in doubt.
+pub(super) async fn refresh_ends(shared: &Shared, node: NodeId, queries: Vec<LogQuery<i64>>) {
+    let as_of = Instant::now();
+    let ask = async {
+        let mut leader = broker(shared, node).await?;
+        // In this order, so that the first cannot be beyond the second.
+        let stable =
+            rpc::list_offsets(&mut leader, IsolationLevel::ReadCommitted, &queries).await?;
+        let all = rpc::list_offsets(&mut leader, IsolationLevel::ReadUncommitted, &queries).await?;
+        Ok::<_, Error>((stable, all))
+    };
+    let (stable, all) = ask.await.unwrap_or_default();
+    let mut state = shared.lock();
+    let (assignment, env) = state.assignment_mut();
+    env.ends.end(node);
+    for LogQuery { partition: name, .. } in &queries {
+        if let (Ok(&Some(last_stable_offset)), Ok(&Some(high_watermark))) =
+            (stable.get(name), all.get(name))
+        {
+            let ends = LogEnds { high_watermark, last_stable_offset, as_of };
+            assignment.change(name, |partition| partition.set_listed_ends(ends));
+        } else {
+            // Without a fetch, nothing else would notice that its leader has changed.
+            env.cluster.request_refresh(Urgency::Soon);
+        }
+    }
 }
 
 /// Calls `handle` for each partition that still waits for the lookup with this number.

@@ -74,7 +74,7 @@ impl Offer {
         partition.note_progress(self.made_at);
         metrics.records += claimed as u64;
         let offsets = run.entries()[entries].iter().map(|entry| entry.offset);
-        partition.progress.track(self.completion, offsets, end, call);
+        partition.progress.track(self.completion, offsets, end, (call, self.made_at));
     }
 }
 

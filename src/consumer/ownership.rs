@@ -96,6 +96,7 @@ pub(super) struct Ownership {
     /// Whether some have been released since the last reconciliation.
     has_released: bool,
     unassigned_since: Option<Instant>,
+    rebalancing_since: Option<Instant>,
 }
 
 impl Ownership {
@@ -108,6 +109,7 @@ impl Ownership {
             releasing,
             has_released: false,
             unassigned_since: None,
+            rebalancing_since: None,
         }
     }
 
@@ -251,9 +253,10 @@ impl Ownership {
             return;
         }
         let round = parts.env.cluster.request_refresh(Urgency::Now);
+        let mode =
+            if parts.env.handlers.is_some() { CommitMode::Marked } else { parts.commits.mode() };
         for name in &partitions {
-            let mut partition =
-                Partition::new(name.clone(), parts.commits.mode(), parts.env, parts.now);
+            let mut partition = Partition::new(name.clone(), mode, parts.env, parts.now);
             partition.await_round(round);
             partition.await_own_commit(self.releasing.contains(name));
             parts.assignment.insert(partition);
@@ -401,6 +404,14 @@ impl Ownership {
         let Some(membership) = &self.membership else { return };
         let is_unassigned = generation > 0 && membership.target().is_empty();
         self.unassigned_since = is_unassigned.then(|| self.unassigned_since.unwrap_or(now));
+        let is_done =
+            generation > 0 && !membership.is_rebalancing() && self.owned == *membership.target();
+        if generation != before || membership.is_rebalancing() {
+            self.rebalancing_since.get_or_insert(sent_at);
+        }
+        if let Some(since) = self.rebalancing_since.take_if(|_| is_done) {
+            parts.env.metrics.rebalance_latency.add(now - since);
+        }
         if membership.is_stable() && self.owned == *membership.target() {
             parts.subscription.baselines.settle(&self.owned, now);
         }

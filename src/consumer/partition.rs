@@ -10,19 +10,20 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::commit_state::CommitState;
+use super::ends::LogEnds;
 use super::env::Env;
 use super::event::GapCause;
 use super::fetch_buffer::FetchBuffer;
 use super::flow::{Credit, EndState};
 use super::index::{FetchNeed, Needs};
-use super::progress::{AssignmentEpoch, Offset, Progress};
+use super::progress::{AssignmentEpoch, Offset, Progress, Unfinished};
 use super::session::{FetchPosition, Wanted};
 use crate::cluster::rpc::LATEST;
 use crate::cluster::{Leader, Urgency};
-use crate::config::CommitMode;
+use crate::config::{CommitMode, IsolationLevel};
 use crate::engine::{RetryState, log};
 use crate::error::Error;
-use crate::metrics::{PartitionProgress, PartitionState};
+use crate::metrics::PartitionState;
 use crate::types::{NodeId, TopicId, TopicPartition};
 use crate::util::Pool;
 
@@ -110,8 +111,13 @@ pub(super) struct Partition {
     /// The number of the lookup in flight.
     lookup: Option<u64>,
     retry: RetryState,
-    /// The last stable offset or the high watermark, as the isolation level has it.
+    /// How far the last fetch said that it can be read.
     log_end: Option<i64>,
+    /// As a fetch or a lookup last said. Only figures go by them, since a lookup's may be ahead of the
+    /// replica that is read from.
+    ends: Option<LogEnds>,
+    /// The offset that it last went back to, and how often in a row.
+    rewinds: (i64, u32),
     caught_up_at: Option<i64>,
     /// When it was assigned, or last had something handed out.
     moved_at: Instant,
@@ -136,6 +142,8 @@ impl Partition {
             lookup: None,
             retry: env.retries.start(),
             log_end: None,
+            ends: None,
+            rewinds: (0, 0),
             caught_up_at: None,
             moved_at: now,
             progress: Progress::new(mode),
@@ -187,9 +195,37 @@ impl Partition {
 
     /// `calls` counts the application's calls to receive.
     pub(super) fn set_position(&mut self, position: Offset, calls: u64) {
+        if self.position().is_some_and(|earlier| position.next < earlier.next) {
+            let before = if self.rewinds.0 == position.next { self.rewinds.1 } else { 0 };
+            self.rewinds = (position.next, before.saturating_add(1));
+        }
         self.move_to(Reading::At(FetchBuffer::new(position)));
         self.progress.seek(position, calls);
         self.commits.seek();
+    }
+
+    /// The offset that it has gone back to more than once in a row, if there is one.
+    pub(super) fn repeated_offset(&self) -> Option<i64> {
+        (self.rewinds.1 > 1).then_some(self.rewinds.0)
+    }
+
+    /// The first record that the application has yet to finish. An explicit commit finishes all before
+    /// it, and for a transactional consumer nothing else does.
+    pub(super) fn first_unfinished(&mut self, env: &Env, calls: u64) -> Option<Unfinished> {
+        self.take_receipt();
+        let first = match env.is_transactional {
+            true => self.commits.first_uncommitted(),
+            false => self.progress.first_unfinished(calls),
+        }?;
+        let offset = first.offset.max(self.commits.furthest_request().unwrap_or(0));
+        (offset < self.position()?.next).then_some(Unfinished { offset, ..first })
+    }
+
+    /// Learns what a transaction has committed.
+    pub(super) fn take_receipt(&mut self) {
+        if let Some(offset) = self.assignment.receipt.take() {
+            self.commits.confirm_by_transaction(offset);
+        }
     }
 
     pub(super) fn look_up(&mut self, timestamp: i64, purpose: Purpose) {
@@ -294,18 +330,32 @@ impl Partition {
 
     // Its log's end
 
-    pub(super) fn set_log_end(&mut self, end: i64) {
-        self.log_end = Some(end);
+    pub(super) fn set_fetched_ends(&mut self, ends: LogEnds, isolation: IsolationLevel) {
+        (self.log_end, self.ends) = (Some(ends.readable(isolation)), Some(ends));
     }
 
-    pub(super) fn lag(&self) -> Option<u64> {
-        Some(self.log_end?.saturating_sub(self.position()?.next).try_into().unwrap_or(0))
+    /// Unless a fetch has told newer ones.
+    pub(super) fn set_listed_ends(&mut self, ends: LogEnds) {
+        self.ends = self.ends.filter(|known| known.as_of > ends.as_of).or(Some(ends));
+    }
+
+    pub(super) fn ends(&self) -> Option<LogEnds> {
+        self.ends
+    }
+
+    pub(super) fn lag(&self, isolation: IsolationLevel) -> Option<u64> {
+        let end = self.ends?.readable(isolation);
+        Some(end.saturating_sub(self.position()?.next).try_into().unwrap_or(0))
+    }
+
+    fn is_at_log_end(&self) -> bool {
+        self.position().zip(self.log_end).is_some_and(|(position, end)| position.next >= end)
     }
 
     pub(super) fn check_caught_up(&mut self, env: &mut Env) {
         let position = self.position().map(|position| position.next);
         if *env.settings.consumer.caught_up_events
-            && self.lag() == Some(0)
+            && self.is_at_log_end()
             && self.caught_up_at != position
         {
             self.caught_up_at = position;
@@ -321,6 +371,10 @@ impl Partition {
 
     pub(super) fn is_paused(&self) -> bool {
         self.brakes.is_paused
+    }
+
+    pub(super) fn is_stopped(&self) -> bool {
+        self.stall.is_some()
     }
 
     pub(super) fn is_revoked(&self) -> bool {
@@ -396,7 +450,7 @@ impl Partition {
             Some(at) if at.next == end || (at.next > end && self.log_end.is_some()) => {
                 EndState::Reached
             }
-            _ if self.lag() == Some(0) => EndState::AtLogEnd,
+            _ if self.is_at_log_end() => EndState::AtLogEnd,
             _ => EndState::Short,
         }
     }
@@ -436,7 +490,8 @@ impl Partition {
         let stall =
             Stall { error: error.clone().with_partition(self.name()), resume_at, report_at: now };
         self.stall = Some(Box::new(stall));
-        log!(warn, %error, "a partition has stopped");
+        let partition = self.name().clone();
+        log!(warn, topic = partition.topic(), %partition, %error, "a partition has stopped");
         self.handle_timeout(env, now);
     }
 
@@ -504,6 +559,11 @@ impl Partition {
         }
     }
 
+    pub(super) fn is_being_fetched(&self) -> bool {
+        let is_wanted = self.fetch_position().is_some_and(|at| self.wants(&at));
+        is_wanted && self.has_credit() && self.retry.last_error().is_none()
+    }
+
     fn wants(&self, at: &FetchPosition) -> bool {
         self.is_flowing() && (!self.stops_before(at.offset) || self.log_end.is_none())
     }
@@ -529,16 +589,6 @@ impl Partition {
             PartitionState::Seeking
         } else {
             PartitionState::Reading
-        }
-    }
-
-    pub(super) fn metrics(&self, now: Instant) -> PartitionProgress {
-        let position = self.position().map(|position| position.next);
-        PartitionProgress {
-            state: self.state(),
-            position,
-            lag: self.lag(),
-            idle_for: self.idle_for(now),
         }
     }
 }

@@ -72,6 +72,16 @@ impl PollTimer {
         self.is_absent
     }
 
+    /// Whether the application is between calls, or before its first.
+    pub(super) fn is_in_turn(&self) -> bool {
+        self.call == Call::Ended
+    }
+
+    /// The time since the application was last known to be there.
+    pub(super) fn away_for(&self, now: Instant) -> Duration {
+        now - self.seen_at
+    }
+
     pub(super) fn records_in_hand(&self) -> usize {
         self.records_in_hand
     }

@@ -9,11 +9,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
+use tokio::time::Instant;
+
 use super::feedback::{Feedback, Note};
 use crate::cluster::rpc::CommittedOffset;
 use crate::config::CommitMode;
 use crate::engine::log;
-use crate::group::Loss;
+use crate::group::{CommitReceipt, Loss};
 use crate::types::TopicPartition;
 
 /// The next offset to read, and the leader epoch of the record before it, or -1.
@@ -40,11 +42,12 @@ pub(super) struct AssignmentEpoch {
     pub(super) partition: TopicPartition,
     feedback: Feedback,
     pub(super) loss: Loss,
+    pub(super) receipt: CommitReceipt,
 }
 
 impl AssignmentEpoch {
     pub(super) fn new(partition: TopicPartition, feedback: Feedback) -> Self {
-        Self { partition, feedback, loss: Loss::default() }
+        Self { partition, feedback, loss: Loss::default(), receipt: CommitReceipt::default() }
     }
 }
 
@@ -139,6 +142,8 @@ struct DeliveredRange {
     completion: Option<Arc<Completion>>,
     /// The number of the receive call that returned it.
     call: u64,
+    /// `None` if it had nothing to give.
+    handed_out_at: Option<Instant>,
     offsets: Offsets,
     end: Offset,
 }
@@ -190,6 +195,15 @@ impl DeliveredRange {
     }
 }
 
+/// The first record of a partition that was handed out and is not finished.
+#[derive(Clone, Copy)]
+pub(super) struct Unfinished {
+    pub(super) offset: i64,
+    /// The number of the receive call that returned it.
+    pub(super) call: u64,
+    pub(super) handed_out_at: Instant,
+}
+
 /// Holds one entry for each range that the application can still finish, and one between any two.
 pub(super) struct Progress {
     /// It can change only before the first records are handed out.
@@ -200,21 +214,24 @@ pub(super) struct Progress {
     /// The last range can never be done, so there is no use in tracking later ones.
     is_stuck: bool,
     compact_at: usize,
+    /// In `Manual` mode, which tracks no more: the last records, for as long as their turn lasts.
+    latest: Option<(Unfinished, Arc<Completion>)>,
 }
 
 impl Progress {
     pub(super) fn new(mode: CommitMode) -> Self {
-        Self { mode, done: None, ranges: VecDeque::new(), is_stuck: false, compact_at: 0 }
+        let (done, ranges, latest) = Default::default();
+        Self { mode, done, ranges, is_stuck: false, compact_at: 0, latest }
     }
 
-    /// Notes that receive call number `call` returns records with these offsets, after which the
-    /// position is `end`.
+    /// Notes that a receive call, given by its number and its time, returns records with these
+    /// offsets, after which the position is `end`.
     pub(super) fn hand_out(
         &mut self,
         assignment: Arc<AssignmentEpoch>,
         records: impl ExactSizeIterator<Item = i64> + DoubleEndedIterator + Clone,
         end: Offset,
-        call: u64,
+        call: (u64, Instant),
     ) -> Arc<Completion> {
         let completion = Arc::new(Completion::new(assignment, self.mode, records.len(), end));
         self.track(completion.clone(), records, end, call);
@@ -239,10 +256,15 @@ impl Progress {
         completion: Arc<Completion>,
         records: impl ExactSizeIterator<Item = i64> + DoubleEndedIterator + Clone,
         end: Offset,
-        call: u64,
+        (call, now): (u64, Instant),
     ) {
         let are_done_singly = !completion.marks.is_empty() || !completion.holders.is_empty();
         let first = records.clone().next().unwrap_or(end.next);
+        if self.mode == CommitMode::Manual {
+            self.latest =
+                Some((Unfinished { offset: first, call, handed_out_at: now }, completion));
+            return;
+        }
         let range = first..first.saturating_add(records.len() as i64);
         let offsets = match records.clone().next_back() {
             Some(last) if are_done_singly && !range.contains(&last) => {
@@ -250,15 +272,14 @@ impl Progress {
             }
             _ => Offsets::Consecutive(range),
         };
-        self.push(DeliveredRange { completion: Some(completion), call, offsets, end }, call);
+        let (completion, handed_out_at) = (Some(completion), Some(now));
+        self.push(DeliveredRange { completion, call, handed_out_at, offsets, end }, call);
     }
 
     /// Notes that the position has moved on to `end` without a record.
     pub(super) fn pass(&mut self, end: Offset, calls: u64) {
-        self.push(
-            DeliveredRange { completion: None, call: 0, offsets: Offsets::Consecutive(0..0), end },
-            calls,
-        );
+        let (completion, handed_out_at, offsets) = (None, None, Offsets::Consecutive(0..0));
+        self.push(DeliveredRange { completion, call: 0, handed_out_at, offsets, end }, calls);
     }
 
     /// Notes that the position was set. What lies from there on will be handed out again.
@@ -270,7 +291,7 @@ impl Progress {
             .filter(|delivered| delivered.end.next > to.next)
             .for_each(|delivered| delivered.end = to);
         self.done = self.done.filter(|done| done.next < to.next).or(Some(to));
-        self.is_stuck = false;
+        (self.is_stuck, self.latest) = (false, None);
         self.pass(to, calls);
     }
 
@@ -284,6 +305,20 @@ impl Progress {
             }
         }
         self.done
+    }
+
+    /// Whether records are done that came after one which is not.
+    pub(super) fn has_overtaken_record(&mut self, calls: u64) -> bool {
+        let mut later = self.ranges.iter_mut().skip(1).filter(|it| it.handed_out_at.is_some());
+        later.any(|delivered| delivered.first_open(self.mode, calls).is_none())
+    }
+
+    pub(super) fn first_unfinished(&mut self, calls: u64) -> Option<Unfinished> {
+        self.latest.take_if(|(first, it)| first.call < calls || it.is_dropped.load(Acquire));
+        self.done(calls);
+        let Some(oldest) = self.ranges.front_mut() else { return Some(self.latest.as_ref()?.0) };
+        let offset = oldest.first_open(self.mode, calls)?;
+        Some(Unfinished { offset, call: oldest.call, handed_out_at: oldest.handed_out_at? })
     }
 
     /// The offset of the first record that was dropped during a panic, and has yet to come again.
@@ -320,13 +355,14 @@ impl Progress {
                 (open, &delivered.completion, is_out_of_reach && self.mode == CommitMode::Marked)
             {
                 let partition = completion.assignment.partition.clone();
-                log!(warn, %partition, offset, "a record was dropped without mark_done, so commits will not pass it");
+                log!(warn, topic = partition.topic(), %partition, offset, "a record was dropped without mark_done, so commits will not pass it");
                 self.is_stuck = true;
                 return self.ranges.push_back(delivered);
             }
             match self.ranges.back_mut() {
                 Some(last) if last.completion.is_none() && open.is_none() => {
-                    last.end = delivered.end
+                    last.end = delivered.end;
+                    last.handed_out_at = last.handed_out_at.or(delivered.handed_out_at);
                 }
                 _ => self.ranges.push_back(delivered),
             }
@@ -347,7 +383,12 @@ mod tests {
     fn hand_out(progress: &mut Progress, offsets: &[i64], end: i64, call: u64) -> Arc<Completion> {
         let assignment =
             Arc::new(AssignmentEpoch::new(TopicPartition::new("t", 0), Feedback::default()));
-        progress.hand_out(assignment, offsets.iter().copied(), Offset::at(end), call)
+        progress.hand_out(
+            assignment,
+            offsets.iter().copied(),
+            Offset::at(end),
+            (call, Instant::now()),
+        )
     }
 
     fn done(progress: &mut Progress, calls: u64) -> i64 {

@@ -19,6 +19,7 @@ use crate::config::{CommitMode, GroupProtocol};
 use crate::group::RenewalEnd;
 use crate::net::Failure;
 use crate::types::{TopicId, TopicPartition};
+use crate::util::emit;
 
 /// A quarter of the shortest retention that brokers allow, since few clients may ask what it is.
 pub(crate) const RENEWAL_INTERVAL: Duration = Duration::from_secs(15);
@@ -231,7 +232,7 @@ impl Renewal {
         let stored =
             rpc::fetch_offsets(coordinator, &self.group.group_id, Some(&names), true).await;
         let stored = stored.unwrap_or_else(|error| {
-            tracing::debug!(%error, "reading commits to renew them failed");
+            emit!(debug, %error, "reading commits to renew them failed");
             Default::default()
         });
         let renewed = self.items.iter().filter_map(|item| {
@@ -242,7 +243,7 @@ impl Renewal {
         if !renewed.is_empty()
             && let Err(failure) = rpc::commit_offsets(coordinator, &self.group, &renewed).await
         {
-            tracing::debug!(error = %failure.error, "renewing commits failed");
+            emit!(debug, error = %failure.error, "renewing commits failed");
             if failure.maybe_received {
                 return renewed;
             }

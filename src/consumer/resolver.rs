@@ -295,7 +295,7 @@ impl OffsetResolver<'_> {
             expected_offset,
             next_offset,
         });
-        log!(warn, %partition, expected_offset, next_offset, "cannot read on at the expected offset: {cause}");
+        log!(warn, topic = partition.topic(), %partition, expected_offset, next_offset, "cannot read on at the expected offset: {cause}");
     }
 
     fn stall_at_gap(

@@ -4,7 +4,7 @@
 //! lookup, any with one is fetched, and any that the group wants back is revoked.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use tokio::sync::oneshot;
@@ -17,6 +17,8 @@ use super::delivery::{Delivery, Next, Undecoded, rewind_after_panic};
 use super::env::Env;
 use super::event::Event;
 use super::feedback::Note;
+use super::figures::Figures;
+use super::handlers::Handlers;
 use super::offer::{Offer, Offered};
 use super::ownership::{Ownership, Parts, wants_to_be_member};
 use super::partition::Partition;
@@ -25,14 +27,16 @@ use super::records::{OwnedRecord, Position, Records};
 use super::renewal::{Renewal, Renewer};
 use super::resolver::{Lookup, OffsetResolver, begin_lookups};
 use super::subscription::{Selection, Subscription};
+use super::survey::Surveyor;
 use crate::batch::{BadBatch, Run};
-use crate::cluster::rpc::{ByPartition, GroupMetadata, PartitionCommit};
+use crate::cluster::rpc::{ByPartition, GroupMetadata, LogQuery, PartitionCommit};
 use crate::cluster::{Cluster, Snapshot, Urgency};
 use crate::config::{CommitMode, Settings};
-use crate::engine::{Due, Engine, Lifecycle, Machine, log};
+use crate::engine::{Due, Engine, Lifecycle, Machine, Survey, log};
 use crate::error::{Error, ErrorKind, Result};
 use crate::group::{GroupMachine, GroupOffsets, Job, Membership, Response};
-use crate::metrics::{ConsumerMetrics, ConsumerSetup, Source};
+use crate::health::Health;
+use crate::metrics::{ConsumerMetrics, Source};
 use crate::net::{Destination, Failure};
 use crate::types::{NodeId, SeekTo, TopicPartition};
 use crate::util::Pool;
@@ -54,6 +58,7 @@ pub(super) enum Task {
     Coordinate,
     Fetch(NodeId),
     LookUp(Lookup),
+    RefreshEnds(NodeId, Vec<LogQuery<i64>>),
     SweepPool,
 }
 
@@ -97,10 +102,10 @@ impl State {
         now: Instant,
     ) -> Self {
         let is_single_threaded = env.cluster.runtime().metrics().num_workers() == 1;
-        let shares_thread =
-            is_single_threaded && env.settings.consumer.group_id.non_empty().is_some();
+        let group = env.settings.consumer.group_id.non_empty();
+        let shares_thread = is_single_threaded && group.is_some();
         Self {
-            lifecycle: Lifecycle::new("the consumer", &env.settings.common),
+            lifecycle: Lifecycle::new("the consumer", &env.settings.common, group),
             subscription: Subscription::new(),
             commits: CommitQueue::new(&env, renewer, membership.is_some(), now),
             ownership: Ownership::new(membership),
@@ -409,11 +414,12 @@ impl State {
                 .filter_map(|it| Some((it.clone(), self.assignment.get(it)?.position()?))),
         );
         let interval = self.commits.renewals.interval(CommitMode::Manual);
-        let (mut offsets, mut losses) = (BTreeMap::new(), Vec::new());
+        let (mut offsets, mut losses, mut receipts) = (BTreeMap::new(), Vec::new(), Vec::new());
         for (name, offset) in furthest {
             let mut partition = self.assignment.require_mut(&name)?;
             partition.commits.renew_after(interval, now);
             losses.push(partition.assignment().loss.clone());
+            receipts.push(partition.assignment().receipt.clone());
             offsets.insert(name, partition.commits.offer_to_transaction(offset));
         }
         Ok(GroupOffsets {
@@ -421,6 +427,7 @@ impl State {
             offsets,
             renewal: self.commits.renewals.last_end(),
             losses,
+            receipts,
         })
     }
 
@@ -434,7 +441,9 @@ impl State {
             let renewal = self.take_renewal(began);
             self.commits.renewals.put_aside(renewal);
         }
-        self.env.events.begin_closing();
+        let (surveyor, _, assignment) = self.surveyor(began);
+        let held_back = surveyor.held_back(assignment);
+        self.env.events.begin_closing(held_back);
         self.lifecycle.close(fatal, began);
         self.reconcile(began);
     }
@@ -445,43 +454,30 @@ impl State {
         self.lifecycle.has_ended().then(|| failure.cloned().map_or(Ok(()), Err))
     }
 
-    fn metrics(&self, now: Instant) -> ConsumerMetrics {
-        let settings = &self.env.settings.consumer;
-        let limits = [
-            (*settings.max_partition_fetch_bytes, "max.partition.fetch.bytes"),
-            (*settings.fetch_max_bytes, "fetch.max.bytes"),
-            (*settings.fetch_buffer_bytes, "fetch.buffer.bytes"),
-        ];
-        let topics = self.subscription.topics().iter();
-        let subscribed_partitions =
-            topics.filter_map(|topic| self.env.metadata.partition_count(topic)).sum();
-        ConsumerMetrics {
-            elapsed: now - self.started,
-            buffered_bytes: self
-                .assignment
-                .iter()
-                .filter_map(Partition::buffer)
-                .map(|it| it.bytes())
-                .sum(),
-            buffer_limit_bytes: *settings.fetch_buffer_bytes,
-            handling: self.timer.handling(now),
-            partitions: self
-                .assignment
-                .iter()
-                .map(|it| (it.name().clone(), it.metrics(now)))
-                .collect(),
-            setup: ConsumerSetup {
-                has_chosen_min_bytes: settings.fetch_min_bytes.given().is_some(),
-                fetch_limit: limits.into_iter().min().unwrap_or_default(),
-                unassigned_for: if subscribed_partitions > 0 {
-                    self.ownership.unassigned_for(now)
-                } else {
-                    Duration::ZERO
-                },
-                subscribed_partitions,
-            },
-            ..self.env.metrics.clone()
-        }
+    // Monitoring
+
+    /// Handlers mark their records, so that is followed even without a group to commit to.
+    pub(super) fn attach_handlers(&mut self, handlers: Weak<dyn Handlers>) {
+        self.env.handlers = Some(handlers);
+        self.assignment.change_each(|partition| partition.progress.mode = CommitMode::Marked);
+    }
+
+    fn metrics(&mut self, health: Health, now: Instant) -> ConsumerMetrics {
+        let Self { env, subscription, ownership, timer, assignment, .. } = self;
+        let figures = Figures { env, subscription, ownership, timer, now };
+        ConsumerMetrics { elapsed: now - self.started, ..figures.metrics(assignment, health) }
+    }
+
+    pub(super) fn labels(&self) -> Vec<(&'static str, String)> {
+        self.ownership.group(&self.env).labels()
+    }
+
+    fn surveyor(&mut self, now: Instant) -> (Surveyor<'_>, &Subscription, &mut Assignment) {
+        let Self { env, subscription, ownership, commits, timer, assignment, .. } = self;
+        let (membership, has_ready) = (ownership.membership(), assignment.index().has_ready());
+        let handlers = env.handlers();
+        let surveyor = Surveyor { env, commits, timer, membership, handlers, has_ready, now };
+        (surveyor, subscription, assignment)
     }
 
     // The coordinator's errands
@@ -606,6 +602,17 @@ impl Machine for State {
         self.tasks.pop().or_else(|| self.assignment.take_new_source().map(Task::Fetch))
     }
 
+    fn survey(&mut self, survey: &mut Survey<'_>) {
+        if !self.lifecycle.is_running() {
+            return;
+        }
+        let queries = self.env.ends.begin(&self.assignment, survey.now());
+        self.tasks.extend(queries.into_iter().map(|(node, it)| Task::RefreshEnds(node, it)));
+        let (surveyor, subscription, assignment) = self.surveyor(survey.now());
+        surveyor.subscription(subscription, survey);
+        surveyor.partitions(assignment, survey);
+    }
+
     #[inline]
     fn catch_up(&mut self) {
         if let Some(offer) = self.offer.take() {
@@ -674,7 +681,10 @@ impl GroupMachine for State {
         } else if !self.ownership.may_commit() {
             return None;
         } else if self.commits.due().has_come(now) {
-            Job::Errand(Errand::Commit(self.ownership.group(&self.env), self.commits.next_batch()))
+            Job::Errand(Errand::Commit(
+                self.ownership.group(&self.env),
+                self.commits.next_batch(now),
+            ))
         } else {
             Job::Errand(Errand::Renew(self.take_renewal(now)?))
         };
@@ -712,6 +722,8 @@ impl GroupMachine for State {
 
 impl Source<ConsumerMetrics> for Shared {
     fn snapshot(&self) -> ConsumerMetrics {
-        self.peek().metrics(Instant::now())
+        let (brokers, mut state) = (self.cluster.broker_metrics(), self.peek());
+        let health = state.health();
+        ConsumerMetrics { brokers, ..state.metrics(health, Instant::now()) }
     }
 }

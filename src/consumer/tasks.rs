@@ -12,7 +12,7 @@ use super::renewal::Renewer;
 use super::state::{Context, Shared, State, Task};
 use super::subscription::Selection;
 use super::{errands, lookups};
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, watch_over};
 use crate::config::Settings;
 use crate::engine::{self, Engine};
 use crate::error::Result;
@@ -27,7 +27,9 @@ pub(super) fn start(
 ) -> Result<Arc<Shared>> {
     let (limit, settings, now) =
         (*settings.consumer.fetch_buffer_bytes, Arc::new(settings), Instant::now());
-    let env = Env::new(&cluster, settings.clone());
+    let cluster = cluster.for_handle();
+    let is_transactional = renewer == Renewer::Transactions;
+    let env = Env { is_transactional, ..Env::new(&cluster, settings.clone()) };
     let feedback = env.feedback.clone();
     let mut state = State::new(env, membership, renewer, now);
     state.select(selection, now)?;
@@ -41,6 +43,7 @@ pub(super) fn start(
         }
     });
     engine::start(&shared, shared.cluster.runtime(), shared.cluster.snapshots(), perform);
+    watch_over(&shared, &shared.cluster, &shared.settings.common, State::labels);
     Ok(shared)
 }
 
@@ -48,6 +51,9 @@ fn perform(shared: Arc<Shared>, task: Task) -> BoxFuture<'static, ()> {
     match task {
         Task::Fetch(node) => Box::pin(async move { Fetcher::new(&shared, node).run().await }),
         Task::LookUp(lookup) => Box::pin(async move { lookups::perform(&shared, lookup).await }),
+        Task::RefreshEnds(node, queries) => {
+            Box::pin(async move { lookups::refresh_ends(&shared, node, queries).await })
+        }
         Task::Coordinate => Box::pin(async move {
             let (common, consumer) = (&shared.settings.common, &shared.settings.consumer);
             // There must be time to find a new coordinator before the session ends.

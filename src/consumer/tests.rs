@@ -91,17 +91,17 @@ impl Rig {
 #[tokio::test]
 async fn an_answer_settles_only_the_commits_that_its_request_had() {
     let mut rig = Rig::new();
-    let (mut first, batch) = (rig.commit(3), rig.commits.next_batch());
+    let (mut first, batch) = (rig.commit(3), rig.commits.next_batch(Instant::now()));
     let mut second = rig.commit(5);
     rig.answer(batch, Ok(()));
     assert!(first.try_recv().unwrap()[0].1.is_ok() && second.try_recv().is_err());
-    assert_eq!(rig.commits.next_batch().commits[0].offset.next, 5);
+    assert_eq!(rig.commits.next_batch(Instant::now()).commits[0].offset.next, 5);
 }
 
 #[tokio::test]
 async fn a_commit_is_retried_until_its_time_is_up_and_then_names_the_cause() {
     let mut rig = Rig::new();
-    let (mut results, batch) = (rig.commit(3), rig.commits.next_batch());
+    let (mut results, batch) = (rig.commit(3), rig.commits.next_batch(Instant::now()));
     rig.answer(batch, Err(Error::broker(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS, None)));
     assert!(matches!(rig.commits.due(), Due::At(_)) && results.try_recv().is_err());
 
@@ -116,7 +116,7 @@ async fn a_commit_is_retried_until_its_time_is_up_and_then_names_the_cause() {
 #[tokio::test]
 async fn a_partition_is_owned_until_its_last_commit_has_an_outcome() {
     let mut rig = Rig::new();
-    let (_results, batch) = (rig.commit(3), rig.commits.next_batch());
+    let (_results, batch) = (rig.commit(3), rig.commits.next_batch(Instant::now()));
     rig.assign([]);
     assert!(!rig.assignment.contains(&name()) && rig.ownership.owns_any());
     rig.answer(batch, Ok(()));
@@ -126,7 +126,7 @@ async fn a_partition_is_owned_until_its_last_commit_has_an_outcome() {
 #[tokio::test]
 async fn a_partition_that_comes_back_looks_up_its_commit_only_once_that_has_landed() {
     let mut rig = Rig::new();
-    let (_results, batch) = (rig.commit(3), rig.commits.next_batch());
+    let (_results, batch) = (rig.commit(3), rig.commits.next_batch(Instant::now()));
     rig.assign([]);
     rig.assign([name()]);
     rig.leader();

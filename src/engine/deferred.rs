@@ -7,6 +7,8 @@
 use std::cell::{Cell, RefCell};
 use std::task::Waker;
 
+use crate::util::LogScope;
+
 enum Effect {
     Wake(Waker),
     Run(Box<dyn FnOnce()>),
@@ -19,11 +21,11 @@ thread_local! {
     static EFFECTS: RefCell<Vec<Effect>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Logs as a macro of `tracing` does, but not before the thread has let go of its engine's lock.
+/// Logs as `util::emit!` does, but not before the thread has let go of its engine's lock.
 /// The values that the line names are moved.
 macro_rules! log {
     ($level:ident, $($line:tt)*) => {
-        $crate::engine::after_unlock(move || tracing::$level!($($line)*))
+        $crate::engine::after_unlock(move || $crate::util::emit!($level, $($line)*))
     };
 }
 pub(crate) use log;
@@ -40,7 +42,7 @@ pub(crate) fn wake_after_unlock(waker: Waker) {
 fn defer(effect: Effect) {
     // A handle in a thread-local can be dropped after the list has been.
     if LOCKS_HELD.get() == 0 || EFFECTS.try_with(|_| ()).is_err() {
-        effect.perform();
+        effect.perform(None);
     } else {
         EFFECTS.with_borrow_mut(|effects| effects.push(effect));
         HAS_EFFECTS.set(true);
@@ -48,41 +50,42 @@ fn defer(effect: Effect) {
 }
 
 impl Effect {
-    fn perform(self) {
-        match self {
-            Self::Wake(waker) => waker.wake(),
-            Self::Run(effect) => effect(),
+    fn perform(self, scope: Option<&LogScope>) {
+        match (self, scope) {
+            (Self::Wake(waker), _) => waker.wake(),
+            (Self::Run(effect), Some(scope)) => scope.run(effect),
+            (Self::Run(effect), None) => effect(),
         }
     }
 }
 
-/// Holds this thread's effects back until it is dropped.
-pub(super) struct Deferral(());
+/// Holds this thread's effects back until it is dropped. They then log in the scope of its engine.
+pub(super) struct Deferral<'a>(&'a LogScope);
 
-impl Deferral {
+impl<'a> Deferral<'a> {
     #[inline]
-    pub(super) fn begin() -> Self {
+    pub(super) fn begin(scope: &'a LogScope) -> Self {
         LOCKS_HELD.set(LOCKS_HELD.get() + 1);
-        Self(())
+        Self(scope)
     }
 }
 
-impl Drop for Deferral {
+impl Drop for Deferral<'_> {
     #[inline]
     fn drop(&mut self) {
         LOCKS_HELD.set(LOCKS_HELD.get() - 1);
         if HAS_EFFECTS.get() && LOCKS_HELD.get() == 0 {
-            perform_effects();
+            perform_effects(self.0);
         }
     }
 }
 
-fn perform_effects() {
+fn perform_effects(scope: &LogScope) {
     HAS_EFFECTS.set(false);
     _ = EFFECTS.try_with(|effects| {
         // Taken out, since an effect can lock an engine. It goes back for its capacity.
         let mut taken = effects.take();
-        taken.drain(..).for_each(Effect::perform);
+        taken.drain(..).for_each(|effect| effect.perform(Some(scope)));
         effects.replace(taken);
     });
 }

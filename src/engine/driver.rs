@@ -1,12 +1,14 @@
-//! The task that gives a machine its metadata and its timeouts, and starts its other tasks. If any
-//! of them dies the machine ends, so a handle never holds work that nothing will do.
+//! The task that gives a machine its metadata and its timeouts, shows its work to the watchdog, and
+//! starts its other tasks. If any of them dies the machine ends, so a handle never holds work that
+//! nothing will do.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 
 use super::lock::Engine;
 use super::machine::Machine;
@@ -45,6 +47,7 @@ async fn drive<M: Machine>(
     let mut tasks = JoinSet::new();
     let mut timeout =
         engine.waiter(|machine| machine.poll_timeout().min(machine.lifecycle().due()));
+    let mut next_survey = pin!(sleep_until(engine.survey()));
     loop {
         tokio::select! {
             biased;
@@ -56,10 +59,11 @@ async fn drive<M: Machine>(
             () = metadata.changed() => {
                 engine.lock().handle_metadata(metadata.take().0, Instant::now());
             }
+            () = &mut next_survey => next_survey.as_mut().reset(engine.survey()),
             new_tasks = timeout.when_due(step) => {
                 let Some(new_tasks) = new_tasks else { return };
                 for task in new_tasks {
-                    tasks.spawn(perform(engine.clone(), task));
+                    tasks.spawn(engine.scope().wrap(perform(engine.clone(), task)));
                 }
             }
         }

@@ -7,12 +7,16 @@ use tokio::time::Instant;
 use super::due::Due;
 use crate::config::CommonSettings;
 use crate::error::{Error, ErrorKind, Result};
+use crate::util::LogScope;
 
 pub(crate) struct Lifecycle {
     /// Such as "the producer".
     name: &'static str,
+    scope: LogScope,
     close_timeout: Duration,
+    stall_timeout: Duration,
     phase: Phase,
+    stopped_at: Option<Instant>,
     deadline: Option<Instant>,
     fatal: Option<Error>,
 }
@@ -26,9 +30,37 @@ enum Phase {
 }
 
 impl Lifecycle {
-    pub(crate) fn new(name: &'static str, settings: &CommonSettings) -> Self {
-        let close_timeout = *settings.close_timeout;
-        Self { name, close_timeout, phase: Phase::Running, deadline: None, fatal: None }
+    pub(crate) fn new(name: &'static str, settings: &CommonSettings, group: Option<&str>) -> Self {
+        Self {
+            name,
+            scope: LogScope::new(&settings.client_id, group),
+            close_timeout: *settings.close_timeout,
+            stall_timeout: *settings.stall_timeout,
+            phase: Phase::Running,
+            stopped_at: None,
+            deadline: None,
+            fatal: None,
+        }
+    }
+
+    pub(super) fn scope(&self) -> &LogScope {
+        &self.scope
+    }
+
+    /// What tells it from its client's other handles.
+    pub(super) fn description(&self) -> String {
+        match self.scope.group() {
+            Some(group) => format!("{} of group {}", self.name, group.escape_debug()),
+            None => self.name.into(),
+        }
+    }
+
+    pub(super) fn stall_timeout(&self) -> Duration {
+        self.stall_timeout
+    }
+
+    pub(super) fn stopped_at(&self) -> Option<Instant> {
+        self.stopped_at
     }
 
     #[inline]
@@ -65,6 +97,7 @@ impl Lifecycle {
     pub(crate) fn stop(&mut self, fatal: Option<Error>) {
         if self.is_running() {
             (self.phase, self.fatal) = (Phase::Closing, fatal);
+            self.stopped_at = Some(Instant::now());
         }
     }
 

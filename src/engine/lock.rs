@@ -12,16 +12,20 @@ use tokio::time::{Instant, Sleep};
 use super::deferred::{Deferral, wake_after_unlock};
 use super::due::Due;
 use super::machine::Machine;
-use crate::util::lock;
+use super::watchdog::ProgressWatchdog;
+use crate::health::{Checkup, Health};
+use crate::util::{LogScope, lock};
 
 /// A machine, and all who wait for it. It dereferences to the machine's context.
 pub(crate) struct Engine<M: Machine> {
     inner: Mutex<Inner<M>>,
     context: M::Context,
+    scope: LogScope,
 }
 
 struct Inner<M> {
     machine: M,
+    watchdog: ProgressWatchdog,
     /// A waiter keeps its index for as long as it lives.
     waiters: Vec<Option<Registration<M>>>,
 }
@@ -41,7 +45,22 @@ impl<M> Registration<M> {
 impl<M: Machine> Engine<M> {
     pub(crate) fn new(mut machine: M, context: M::Context) -> Arc<Self> {
         machine.derive();
-        Arc::new(Self { inner: Mutex::new(Inner { machine, waiters: Vec::new() }), context })
+        let scope = machine.lifecycle().scope().clone();
+        let watchdog = ProgressWatchdog::new(machine.lifecycle(), Instant::now());
+        let inner = Mutex::new(Inner { machine, watchdog, waiters: Vec::new() });
+        Arc::new(Self { inner, context, scope })
+    }
+
+    pub(crate) fn scope(&self) -> &LogScope {
+        &self.scope
+    }
+
+    /// Shows the watchdog the machine's work, and returns when to do so again.
+    pub(super) fn survey(&self) -> Instant {
+        let mut locked = self.lock();
+        let Inner { machine, watchdog, .. } = &mut *locked.0.guard;
+        watchdog.survey(|survey| machine.survey(survey), Instant::now());
+        watchdog.next_survey()
     }
 
     /// For a change. Dropping the guard wakes each waiter whose condition has come nearer.
@@ -56,7 +75,7 @@ impl<M: Machine> Engine<M> {
             guard: lock(&self.inner),
             #[cfg(feature = "_bench")]
             _timing: crate::util::tally::LOCKED.time(),
-            _deferral: Deferral::begin(),
+            _deferral: Deferral::begin(&self.scope),
         };
         peeked.catch_up();
         peeked
@@ -85,6 +104,12 @@ impl<M: Machine> Engine<M> {
     }
 }
 
+impl<M: Machine> Checkup for Engine<M> {
+    fn health(&self) -> Health {
+        self.peek().health()
+    }
+}
+
 impl<M: Machine> Deref for Engine<M> {
     type Target = M::Context;
 
@@ -98,13 +123,17 @@ pub(crate) struct Peeked<'a, M> {
     guard: MutexGuard<'a, Inner<M>>,
     #[cfg(feature = "_bench")]
     _timing: crate::util::tally::Timing,
-    _deferral: Deferral,
+    _deferral: Deferral<'a>,
 }
 
 impl<'a, M: Machine> Peeked<'a, M> {
     /// For a change that turns out to be needed, with the lock still held.
     pub(crate) fn upgrade(self) -> Locked<'a, M> {
         Locked(self)
+    }
+
+    pub(crate) fn health(&self) -> Health {
+        self.guard.watchdog.health(self.lifecycle(), Instant::now())
     }
 }
 
@@ -128,7 +157,7 @@ impl<M> DerefMut for Peeked<'_, M> {
 #[cfg(all(debug_assertions, feature = "testing"))]
 impl<M> Drop for Peeked<'_, M> {
     fn drop(&mut self) {
-        let Inner { machine, waiters } = &*self.guard;
+        let Inner { machine, waiters, .. } = &*self.guard;
         let is_missed = waiters.iter().flatten().any(|waiter| waiter.would_oversleep(machine));
         assert!(!is_missed || std::thread::panicking(), "a change under a peek concerns a waiter");
     }
@@ -152,7 +181,7 @@ impl<M: Machine> DerefMut for Locked<'_, M> {
 
 impl<M: Machine> Drop for Locked<'_, M> {
     fn drop(&mut self) {
-        let Inner { machine, waiters } = &mut *self.0.guard;
+        let Inner { machine, waiters, .. } = &mut *self.0.guard;
         machine.derive();
         for waiter in waiters.iter_mut().flatten() {
             if waiter.would_oversleep(machine)
@@ -216,7 +245,7 @@ impl<M: Machine> Wait<'_, '_, M> {
         let Waiter { engine, index, timer } = &mut *self.waiter;
         loop {
             let mut peeked = engine.peek();
-            let Inner { machine, waiters } = &mut *peeked.guard;
+            let Inner { machine, waiters, .. } = &mut *peeked.guard;
             let own = waiters[*index].as_mut().expect("a waiter keeps its registration");
             let due = (own.condition)(machine);
             // Read under the lock, so that nothing in the machine is younger and waits for a timer.
@@ -258,7 +287,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::engine::{Lifecycle, after_unlock};
+    use crate::engine::{Lifecycle, Survey, after_unlock};
     use crate::error::Error;
 
     struct Alarm {
@@ -282,12 +311,16 @@ mod tests {
         fn poll_task(&mut self) -> Option<()> {
             None
         }
+        fn survey(&mut self, _: &mut Survey<'_>) {}
         fn derive(&mut self) {}
         fn end(&mut self, _: Error) {}
     }
 
     fn alarm(due: Due) -> Arc<Engine<Alarm>> {
-        Engine::new(Alarm { due, lifecycle: Lifecycle::new("the alarm", &Default::default()) }, ())
+        Engine::new(
+            Alarm { due, lifecycle: Lifecycle::new("the alarm", &Default::default(), None) },
+            (),
+        )
     }
 
     #[derive(Default)]

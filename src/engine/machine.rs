@@ -4,6 +4,7 @@ use tokio::time::Instant;
 
 use super::due::Due;
 use super::lifecycle::Lifecycle;
+use super::watchdog::Survey;
 use crate::error::Error;
 
 /// The driver calls these. A machine's own tasks and its handle add `handle_*` and `poll_*` methods
@@ -27,6 +28,9 @@ pub(crate) trait Machine: Send + 'static {
 
     /// The next task to start.
     fn poll_task(&mut self) -> Option<Self::Task>;
+
+    /// Lists all work that is waiting, for the watchdog. It runs about once a second.
+    fn survey(&mut self, survey: &mut Survey<'_>);
 
     /// Takes in what was done without the lock, which must bring no condition nearer. It runs after
     /// each lock.

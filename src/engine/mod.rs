@@ -13,6 +13,7 @@ mod lock;
 mod machine;
 mod recovery;
 mod retry;
+mod watchdog;
 
 pub(crate) use deferred::{after_unlock, log, wake_after_unlock};
 pub(crate) use driver::start;
@@ -23,3 +24,4 @@ pub(crate) use lock::{Engine, Waiter};
 pub(crate) use machine::Machine;
 pub(crate) use recovery::{Operation, Recovery};
 pub(crate) use retry::{RetryPolicy, RetryState, api_timeout, with_retries};
+pub(crate) use watchdog::{Excuse, Survey, Waiting};

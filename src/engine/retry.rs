@@ -106,9 +106,9 @@ impl RetryState {
         }
         let (activity, error) = (*activity, error.clone());
         if failing.outage.as_mut().is_some_and(|outage| outage.is_news(&error, now)) {
-            log!(warn, %error, "{activity} is failing; still trying");
+            log!(warn, topic = error.topic(), %error, "{activity} is failing; still trying");
         } else {
-            log!(debug, %error, "{activity} failed; trying again");
+            log!(debug, topic = error.topic(), %error, "{activity} failed; trying again");
         }
     }
 

@@ -121,6 +121,11 @@ impl Error {
         self.0.offset
     }
 
+    /// For the field of that name in a log line.
+    pub(crate) fn topic(&self) -> Option<&str> {
+        self.topic_partition().map(TopicPartition::topic)
+    }
+
     pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
         use ErrorKind::*;
         Self(Arc::new(Details {

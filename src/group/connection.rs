@@ -9,6 +9,7 @@ use crate::cluster::rpc::Endpoint;
 use crate::cluster::{Cluster, Coordinator, Creation, Interest, Snapshot, Urgency};
 use crate::error::{Error, ErrorCode, Result};
 use crate::net::{Failure, Limits};
+use crate::util::emit;
 use crate::wire::Request;
 use crate::wire::messages::HeartbeatRequest;
 
@@ -55,7 +56,7 @@ impl GroupConnection {
             let response = self.coordinator.call(request).await.map_err(Error::from);
             match response.and_then(|response| code(&response).check()) {
                 Err(error) if error.is_retriable() => {
-                    tracing::debug!(%error, "leaving the group failed")
+                    emit!(debug, %error, "leaving the group failed")
                 }
                 _ => return,
             }

@@ -17,8 +17,10 @@ use super::member::{MemberState, Progress, Step, View};
 use super::share::{self, ShareProtocol};
 use crate::cluster::rpc::GroupMetadata;
 use crate::config::{GroupProtocol, Settings};
-use crate::engine::{Due, Operation, Recovery, RetryState};
+use crate::engine::{Due, Operation, Recovery, RetryState, Waiting};
 use crate::error::{Error, ErrorCode, ErrorKind};
+use crate::health::{Cause, Reason, Work};
+use crate::metrics::MembershipState;
 use crate::net::Failure;
 use crate::types::TopicPartition;
 
@@ -70,6 +72,10 @@ pub(crate) struct Membership {
     is_outside: bool,
     /// What the last answer showed, unless it was an error.
     progress: Option<Progress>,
+    /// Counts the answers that found it a member, and no rebalance half done.
+    confirmations: i64,
+    /// Whether its last request could take as long as the group's slowest member.
+    waits_for_others: bool,
 }
 
 impl Membership {
@@ -107,6 +113,8 @@ impl Membership {
             may_commit: false,
             is_outside: true,
             progress: None,
+            confirmations: 0,
+            waits_for_others: false,
         }
     }
 
@@ -166,6 +174,31 @@ impl Membership {
         self.progress == Some(Progress::Rebalancing)
     }
 
+    pub(crate) fn state(&self, now: Instant) -> MembershipState {
+        match self.session_end().is_some_and(|end| now < end) {
+            true => MembershipState::Member,
+            false => MembershipState::Outside,
+        }
+    }
+
+    /// For the watchdog. A member always waits for its next confirmation.
+    pub(crate) fn waiting(&self) -> Waiting {
+        Waiting::new(Work::Membership, Some(self.confirmations))
+            .paced(self.member.heartbeat_interval)
+    }
+
+    /// Why nothing comes of asking the coordinator.
+    pub(crate) fn explain_wait(&self) -> Reason {
+        match self.member.retry.last_error() {
+            Some(error) => Reason::failing(error),
+            None if self.waits_for_others => Reason::new(
+                Cause::Rebalancing,
+                "its group is rebalancing, and waits for a member that is slow or has crashed",
+            ),
+            None => Reason::new(Cause::NoAnswer, "its coordinator has not answered"),
+        }
+    }
+
     /// Brings the target up to date with a view that may have changed.
     pub(crate) fn update_target(&mut self, view: &View<'_>) {
         self.due = Due::Now;
@@ -187,7 +220,7 @@ impl Membership {
         self.is_outside = matches!(step, Step::Outside);
         match step {
             Step::Send(request) => {
-                self.due = Due::Now;
+                (self.due, self.waits_for_others) = (Due::Now, request.waits_for_others());
                 return Some(request);
             }
             Step::Idle { until, may_commit } => (self.due, self.may_commit) = (until, may_commit),
@@ -225,6 +258,7 @@ impl Membership {
             Ok(progress) => {
                 if progress != Progress::Rebalancing {
                     member.retry.reset();
+                    self.confirmations += i64::from(member.session_end().is_some());
                 }
                 // Commits go between heartbeats, so there must be a gap however slow the answers are.
                 member.next_heartbeat =

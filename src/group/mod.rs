@@ -15,4 +15,4 @@ pub(crate) use driver::{GroupMachine, Job, run_coordinator};
 pub(crate) use member::View;
 pub(crate) use membership::{Membership, Request, Response};
 pub use offsets::GroupOffsets;
-pub(crate) use offsets::{Loss, RenewalEnd};
+pub(crate) use offsets::{CommitReceipt, Loss, RenewalEnd};

@@ -1,7 +1,7 @@
 //! Passing a consumer's offsets into a producer's transaction.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use futures::channel::oneshot;
 use futures::future::{FutureExt, Shared};
@@ -9,6 +9,7 @@ use futures::future::{FutureExt, Shared};
 use crate::cluster::rpc::{CommittedOffset, GroupMetadata};
 use crate::error::Error;
 use crate::types::TopicPartition;
+use crate::util::lock;
 
 /// How far a consumer has got, together with its generation in its group at that moment. The group
 /// refuses these offsets once the partitions may have passed to another member.
@@ -23,6 +24,8 @@ pub struct GroupOffsets {
     pub(crate) renewal: RenewalEnd,
     /// One for each partition.
     pub(crate) losses: Vec<Loss>,
+    /// One for each partition, in their order.
+    pub(crate) receipts: Vec<CommitReceipt>,
 }
 
 impl GroupOffsets {
@@ -59,6 +62,27 @@ impl PartialEq for Loss {
 // It is set once, and whole.
 impl std::panic::UnwindSafe for Loss {}
 impl std::panic::RefUnwindSafe for Loss {}
+
+/// Tells a consumer which offset of a partition a transaction has committed.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct CommitReceipt(Arc<Mutex<Option<i64>>>);
+
+impl CommitReceipt {
+    pub(crate) fn set(&self, offset: i64) {
+        *lock(&self.0) = Some(offset);
+    }
+
+    pub(crate) fn take(&self) -> Option<i64> {
+        lock(&self.0).take()
+    }
+}
+
+/// It is no part of what makes two [`GroupOffsets`] equal.
+impl PartialEq for CommitReceipt {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
 
 /// Tells when a renewal of committed offsets is over. The default one is.
 #[derive(Clone, Debug, Default)]

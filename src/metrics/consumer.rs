@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::Histogram;
 use super::figure::{Figure, per_second, ratio};
+use super::{BrokerMetrics, Histogram};
+use crate::health::{Health, Status};
 use crate::types::TopicPartition;
 
 snapshot! {
@@ -42,8 +43,24 @@ snapshot! {
         /// For each run of batches, the age of its first record when that is handed out. Another machine's clock may have
         /// given the timestamp, which is in milliseconds.
         end_to_end_latency: Histogram,
+        /// For each request to commit, from sending it to its answer.
+        commit_latency: Histogram,
+        /// For each rebalance, from the request that learned of it until the member had its part.
+        rebalance_latency: Histogram,
+        /// Whether it is a member of its group. One that is not has no partitions, and so no lag.
+        membership: MembershipState,
+        /// How many partitions it has.
+        assigned_partitions: usize,
         /// Where each assigned partition stands.
         partitions: BTreeMap<TopicPartition, PartitionProgress>,
+        /// Of the records that were handed out and are not finished, the one that came first.
+        oldest_unfinished: Option<UnfinishedRecord>,
+        /// The handlers, while it runs them concurrently.
+        handlers: Option<HandlerMetrics>,
+        /// The work that does not advance.
+        health: Health,
+        /// Its own connections to each broker.
+        brokers: Vec<BrokerMetrics>,
     }
 }
 
@@ -79,6 +96,12 @@ impl ConsumerMetrics {
     pub fn total_lag(&self) -> u64 {
         self.partitions.values().filter_map(|it| it.lag).fold(0, u64::saturating_add)
     }
+
+    /// The sum of all partitions' [`unfinished`](PartitionProgress::unfinished) offsets: how far the
+    /// application is behind, whatever holds it up.
+    pub fn total_unfinished(&self) -> u64 {
+        self.partitions.values().filter_map(|it| it.unfinished).fold(0, u64::saturating_add)
+    }
 }
 
 /// Where one assigned partition stands.
@@ -87,12 +110,76 @@ impl ConsumerMetrics {
 pub struct PartitionProgress {
     /// What it is doing.
     pub state: PartitionState,
+    /// That of its worst [problem](crate::health::Problem).
+    pub status: Status,
     /// The next offset to hand out, once that is known.
     pub position: Option<i64>,
-    /// How many offsets that was behind the end at the last fetch. `None` before the first.
+    /// The offset that its group has, as this consumer last read it or committed it, also through a
+    /// transaction.
+    pub committed: Option<i64>,
+    /// Where its oldest open transaction begins, or else the high watermark.
+    pub last_stable_offset: Option<i64>,
+    /// Where its log ends. For as long as its leader answers, both ends are only a few seconds old,
+    /// even while it is not being fetched.
+    pub high_watermark: Option<i64>,
+    /// How many offsets there are to hand out: from the position to the end that its
+    /// `isolation.level` lets it read to.
     pub lag: Option<u64>,
+    /// How many lie between the first record that the application has not finished, and the high
+    /// watermark. Unlike `lag`, this counts what is held or behind an open transaction.
+    pub unfinished: Option<u64>,
     /// The time since its position last moved on, or else since it was assigned.
     pub idle_for: Duration,
+}
+
+impl PartitionProgress {
+    /// The lag that tools see from outside: from the committed offset to the high watermark.
+    pub fn committed_lag(&self) -> Option<u64> {
+        Some(self.high_watermark?.saturating_sub(self.committed?).try_into().unwrap_or(0))
+    }
+}
+
+/// A record that was handed out, and that commits cannot pass yet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct UnfinishedRecord {
+    /// Where it is from.
+    pub partition: TopicPartition,
+    /// Its offset there.
+    pub offset: i64,
+    /// The time since it was handed out.
+    pub age: Duration,
+}
+
+/// The handlers of [`Consumer::concurrently`](crate::Consumer::concurrently).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct HandlerMetrics {
+    /// How many may run at once.
+    pub limit: usize,
+    /// How many are running now, or waiting to try again.
+    pub running: usize,
+    /// How many records are waiting for one now.
+    pub waiting: usize,
+    /// Records that were finished.
+    pub finished: u64,
+    /// Attempts that failed and were followed by another.
+    pub retries: u64,
+    /// Records that went to the dead-letter topic.
+    pub dead_letters: u64,
+}
+
+/// Where a consumer stands with its group.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum MembershipState {
+    /// It subscribes to no topic.
+    #[default]
+    None,
+    /// It is still joining, has left because the application stayed away, or has lost its session.
+    Outside,
+    /// The coordinator has confirmed it within the session timeout.
+    Member,
 }
 
 /// What an assigned partition is doing.
@@ -116,5 +203,29 @@ pub enum PartitionState {
 impl Figure for BTreeMap<TopicPartition, PartitionProgress> {
     fn since(&self, _: &Self) -> Self {
         self.clone()
+    }
+}
+
+impl Figure for MembershipState {
+    fn since(&self, _: &Self) -> Self {
+        *self
+    }
+}
+
+impl Figure for Option<UnfinishedRecord> {
+    fn since(&self, _: &Self) -> Self {
+        self.clone()
+    }
+}
+
+impl Figure for Option<HandlerMetrics> {
+    fn since(&self, earlier: &Self) -> Self {
+        let earlier = earlier.unwrap_or_default();
+        self.map(|latest| HandlerMetrics {
+            finished: latest.finished.since(&earlier.finished),
+            retries: latest.retries.since(&earlier.retries),
+            dead_letters: latest.dead_letters.since(&earlier.dead_letters),
+            ..latest
+        })
     }
 }

@@ -1,6 +1,6 @@
 //! Publishing snapshots to the recorder of the `metrics` crate.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ::metrics::{Label, counter, describe_counter, describe_gauge, describe_histogram, gauge};
@@ -8,9 +8,11 @@ use ::metrics::{Label, counter, describe_counter, describe_gauge, describe_histo
 use super::PartitionState::{Failing, Stopped};
 use super::figure::Figure;
 use super::{
-    ConsumerMetrics, Departures, Histogram, Monitor, PartitionLoad, PartitionProgress,
-    ProducerMetrics,
+    BrokerMetrics, BrokerState, ClientMetrics, ConsumerMetrics, Departures, HandlerMetrics,
+    Histogram, MembershipState, Monitor, PartitionLoad, PartitionProgress, ProducerMetrics,
+    ShareConsumerMetrics, UnfinishedRecord,
 };
+use crate::health::{Health, Status};
 use crate::types::TopicPartition;
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -42,7 +44,7 @@ macro_rules! export_method {
     )*};
 }
 
-export_method!(ProducerMetrics, ConsumerMetrics);
+export_method!(ClientMetrics, ProducerMetrics, ConsumerMetrics, ShareConsumerMetrics);
 
 async fn keep_exporting<M: Snapshot>(monitor: Monitor<M>, labels: Vec<Label>) {
     let mut earlier = M::default();
@@ -102,9 +104,12 @@ impl Export for usize {
 /// Not in seconds, because that crate's counters hold whole numbers.
 impl Export for Duration {
     fn export(&self, earlier: &Self, series: Series<'_>) {
-        let increase = self.as_millis().saturating_sub(earlier.as_millis());
-        series.count("_milliseconds", &[], increase as u64);
+        series.count("_milliseconds", &[], whole_millis(*self).since(&whole_millis(*earlier)));
     }
+}
+
+fn whole_millis(time: Duration) -> u64 {
+    time.as_millis() as u64
 }
 
 impl Export for Histogram {
@@ -136,6 +141,7 @@ impl Export for BTreeMap<TopicPartition, PartitionLoad> {
 }
 
 /// A partition that has gone to another member falls to zero, so that sums over members are right.
+/// Its offsets become NaN, which `max` passes over.
 impl Export for BTreeMap<TopicPartition, PartitionProgress> {
     fn export(&self, earlier: &Self, series: Series<'_>) {
         let gone = earlier.keys().filter(|name| !self.contains_key(name));
@@ -144,13 +150,124 @@ impl Export for BTreeMap<TopicPartition, PartitionProgress> {
             if let Some(lag) = progress.map_or(Some(0), |it| it.lag) {
                 series.set("_lag", &labels, lag as f64);
             }
-            let is_stuck = progress.is_some_and(|it| matches!(it.state, Failing | Stopped));
+            if let Some(unfinished) = progress.map_or(Some(0), |it| it.unfinished) {
+                series.set("_unfinished", &labels, unfinished as f64);
+            }
+            let offsets = [
+                ("_position", progress.and_then(|it| it.position)),
+                ("_committed", progress.and_then(|it| it.committed)),
+                ("_last_stable_offset", progress.and_then(|it| it.last_stable_offset)),
+                ("_high_watermark", progress.and_then(|it| it.high_watermark)),
+            ];
+            for (suffix, offset) in offsets {
+                series.set(suffix, &labels, offset.map_or(f64::NAN, |it| it as f64));
+            }
+            let is_stuck = progress.is_some_and(|it| {
+                it.status == Status::Stuck || matches!(it.state, Failing | Stopped)
+            });
             series.set("_stuck", &labels, u8::from(is_stuck).into());
             series.set(
                 "_idle_seconds",
                 &labels,
                 progress.map_or(0.0, |it| it.idle_for.as_secs_f64()),
             );
+        }
+    }
+}
+
+fn level(status: Status) -> f64 {
+    match status {
+        Status::Healthy => 0.0,
+        Status::Degraded => 1.0,
+        Status::Stuck => 2.0,
+    }
+}
+
+impl Export for Health {
+    fn export(&self, earlier: &Self, series: Series<'_>) {
+        series.set("", &[], level(self.status()));
+        let duration = self.problems().first().map(|it| it.duration()).unwrap_or_default();
+        series.set("_stalled_seconds", &[], duration.as_secs_f64());
+        let problems = self.problems().iter().chain(earlier.problems());
+        for cause in BTreeSet::from_iter(problems.map(|it| it.cause())) {
+            let worst = self.problems().iter().find(|it| it.cause() == cause);
+            let status = worst.map_or(Status::Healthy, |it| it.status());
+            series.set("_causes", &[Label::new("cause", cause.name())], level(status));
+        }
+    }
+}
+
+/// A consumer that has never subscribed gets no series. One that no longer does is not to be missed.
+impl Export for MembershipState {
+    fn export(&self, earlier: &Self, series: Series<'_>) {
+        match (self, earlier) {
+            (Self::None, Self::None) => {}
+            (Self::None, _) => series.set("", &[], f64::NAN),
+            (Self::Outside, _) => series.set("", &[], 0.0),
+            (Self::Member, _) => series.set("", &[], 1.0),
+        }
+    }
+}
+
+impl Export for Option<UnfinishedRecord> {
+    fn export(&self, _: &Self, series: Series<'_>) {
+        series.set("_seconds", &[], self.as_ref().map_or(0.0, |it| it.age.as_secs_f64()));
+    }
+}
+
+impl Export for Option<HandlerMetrics> {
+    fn export(&self, earlier: &Self, series: Series<'_>) {
+        let Some(recent) = self.since(earlier).or(earlier.map(|_| Default::default())) else {
+            return;
+        };
+        series.set("_limit", &[], recent.limit as f64);
+        series.set("_running", &[], recent.running as f64);
+        series.set("_waiting", &[], recent.waiting as f64);
+        series.count("_finished", &[], recent.finished);
+        series.count("_retries", &[], recent.retries);
+        series.count("_dead_letters", &[], recent.dead_letters);
+    }
+}
+
+impl Export for Vec<BrokerMetrics> {
+    fn export(&self, earlier: &Self, series: Series<'_>) {
+        // The series of one that is gone, or whose id has become known, must not stand for ever.
+        let is_gone = |old: &&BrokerMetrics| {
+            !self.iter().any(|it| (it.id, &it.address) == (old.id, &old.address))
+        };
+        for old in earlier.iter().filter(is_gone) {
+            let mut nothing = BrokerMetrics::new(old.address.clone());
+            nothing.id = old.id;
+            nothing.export(&nothing, series);
+        }
+        self.iter().for_each(|broker| broker.export(&broker.as_in(earlier), series));
+    }
+}
+
+impl Export for BrokerMetrics {
+    fn export(&self, earlier: &Self, series: Series<'_>) {
+        let labels = [
+            Label::new("broker", self.id.map(|id| id.to_string()).unwrap_or_default()),
+            Label::new("address", self.address.to_string()),
+        ];
+        series.set("_down", &labels, u8::from(self.state == BrokerState::Down).into());
+        series.set("_open_connections", &labels, self.open_connections as f64);
+        let round_trip = self.round_trip.map_or(f64::NAN, |it| it.as_secs_f64());
+        series.set("_round_trip_seconds", &labels, round_trip);
+        let counts = [
+            ("_connections", self.connections, earlier.connections),
+            ("_errors", self.errors, earlier.errors),
+            ("_requests", self.requests, earlier.requests),
+            ("_sent_bytes", self.bytes_sent, earlier.bytes_sent),
+            ("_received_bytes", self.bytes_received, earlier.bytes_received),
+            (
+                "_throttled_milliseconds",
+                whole_millis(self.throttled),
+                whole_millis(earlier.throttled),
+            ),
+        ];
+        for (suffix, latest, earlier) in counts {
+            series.count(suffix, &labels, latest.since(&earlier));
         }
     }
 }

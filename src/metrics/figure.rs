@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::health::Health;
+
 pub(super) trait Figure {
     /// What it is for the period that began with `earlier`.
     fn since(&self, earlier: &Self) -> Self;
@@ -28,6 +30,12 @@ impl Figure for usize {
     }
 }
 
+impl Figure for Health {
+    fn since(&self, _: &Self) -> Self {
+        self.clone()
+    }
+}
+
 /// `part / whole`, or `None` if there is no whole.
 pub(super) fn ratio(part: u64, whole: u64) -> Option<f64> {
     (whole > 0).then(|| part as f64 / whole as f64)
@@ -41,7 +49,7 @@ pub(super) fn per_second(count: u64, period: Duration) -> f64 {
 macro_rules! snapshot {
     (
         $(#[$meta:meta])*
-        $name:ident as $prefix:literal with $setup:ident {
+        $name:ident as $prefix:literal $(with $setup:ident)? {
             $($(#[doc = $doc:literal])+ $field:ident: $type:ty,)*
         }
     ) => {
@@ -55,7 +63,7 @@ macro_rules! snapshot {
             /// The period that this covers.
             pub elapsed: std::time::Duration,
             $($(#[doc = $doc])+ pub $field: $type,)*
-            pub(crate) setup: $setup,
+            $(pub(crate) setup: $setup,)?
         }
 
         impl $name {
@@ -65,8 +73,8 @@ macro_rules! snapshot {
             pub fn since(&self, earlier: &Self) -> Self {
                 Self {
                     elapsed: self.elapsed.since(&earlier.elapsed),
-                    $($field: self.$field.since(&earlier.$field),)*
-                    setup: self.setup.clone(),
+                    $($field: Figure::since(&self.$field, &earlier.$field),)*
+                    $(setup: $setup::clone(&self.setup),)?
                 }
             }
         }

@@ -47,6 +47,11 @@ impl Histogram {
         buckets.map(|it| (Duration::from_micros(it.value_iterated_to()), it.count_at_value()))
     }
 
+    /// The sum of all.
+    pub(super) fn total(&self) -> Duration {
+        self.mean().unwrap_or_default().mul_f64(self.count() as f64)
+    }
+
     fn filled(&self) -> Option<&hdrhistogram::Histogram<u64>> {
         self.micros.as_ref().filter(|micros| !micros.is_empty())
     }

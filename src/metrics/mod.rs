@@ -1,4 +1,4 @@
-//! What a producer or a consumer has done, and what limits it.
+//! What a client or one of its handles has done, and what limits it.
 //!
 //! The figures are kept per batch and per fetch, under a lock that is held anyway. A snapshot
 //! counts from when that was made. Take the difference of two for a recent period:
@@ -21,18 +21,29 @@
 mod figure;
 
 mod advice;
+mod client;
 mod consumer;
 #[cfg(feature = "metrics-025")]
 mod export;
 mod histogram;
 mod monitor;
+mod otlp;
 mod producer;
+mod share;
+mod standard;
 
 pub use advice::{Finding, FindingKind};
+pub use client::{BrokerMetrics, BrokerState, ClientMetrics};
 pub(crate) use consumer::ConsumerSetup;
-pub use consumer::{ConsumerMetrics, PartitionProgress, PartitionState};
+pub use consumer::{
+    ConsumerMetrics, HandlerMetrics, MembershipState, PartitionProgress, PartitionState,
+    UnfinishedRecord,
+};
 pub use histogram::Histogram;
 pub use monitor::Monitor;
 pub(crate) use monitor::Source;
+pub(crate) use otlp::Payload;
 pub(crate) use producer::{Departure, ProducerSetup};
 pub use producer::{Departures, PartitionLoad, ProducerMetrics};
+pub use share::ShareConsumerMetrics;
+pub(crate) use standard::Standard;

@@ -3,20 +3,26 @@
 use std::fmt;
 use std::sync::Weak;
 
-/// The shared state of a producer or a consumer.
-pub(crate) trait Source<M>: Send + Sync {
+use crate::health::{Checkup, Health};
+
+/// The shared state of a client or a handle.
+pub(crate) trait Source<M>: Checkup {
     fn snapshot(&self) -> M;
 }
 
-/// Takes snapshots of a producer or a consumer from any task, without keeping it alive. Made by
-/// [`Producer::monitor`](crate::Producer::monitor) and
-/// [`Consumer::monitor`](crate::Consumer::monitor).
+/// Reads the figures and the health of a client or a handle from any task, without keeping it alive.
+/// Made by [`Consumer::monitor`](crate::Consumer::monitor), and by the method of that name on each.
 pub struct Monitor<M>(pub(crate) Weak<dyn Source<M>>);
 
 impl<M> Monitor<M> {
     /// The figures since it was made, or `None` once it has ended and been dropped.
     pub fn metrics(&self) -> Option<M> {
         self.0.upgrade().map(|source| source.snapshot())
+    }
+
+    /// Its health, or `None` once it has ended and been dropped.
+    pub fn health(&self) -> Option<Health> {
+        self.0.upgrade().map(|source| source.health())
     }
 }
 

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::Histogram;
 use super::figure::{Figure, per_second, ratio};
+use super::{BrokerMetrics, Histogram};
+use crate::health::Health;
 use crate::types::{Compression, TopicPartition};
 
 snapshot! {
@@ -42,10 +43,22 @@ snapshot! {
         throttled: Duration,
         /// For each batch, from the queueing of its first record to its acknowledgement.
         produce_latency: Histogram,
+        /// For each batch, from the queueing of its first record until it is first sent.
+        queue_time: Histogram,
         /// For each request, from sending it to its answer.
         request_latency: Histogram,
         /// What each partition of the topics in use has acknowledged.
         partitions: BTreeMap<TopicPartition, PartitionLoad>,
+        /// Transactions that were committed.
+        committed_transactions: u64,
+        /// Transactions that were aborted, by the application or by a failure.
+        aborted_transactions: u64,
+        /// Those of them since the last commit.
+        aborts_in_a_row: usize,
+        /// The work that does not advance.
+        health: Health,
+        /// Its own connections to each broker.
+        brokers: Vec<BrokerMetrics>,
     }
 }
 

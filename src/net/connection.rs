@@ -16,10 +16,11 @@ use super::frames::Incoming;
 use super::login::Session;
 use super::peer::Peer;
 use super::request::{Failure, Limits};
+use super::traffic::{Exchange, Meter};
 use super::transport::{Encoded, Transport, decode_response, split_header, unexpected_response};
 use super::watchdog::Watchdog;
 use crate::error::{Error, ErrorKind, Result};
-use crate::util::from_millis;
+use crate::util::{emit, from_millis};
 use crate::wire::Request;
 
 /// A broker that asks for a longer pause is taken to be broken, and tried after this long.
@@ -65,6 +66,8 @@ struct Sent<T> {
     version: i16,
     limits: Limits,
     tag: T,
+    sent_at: Instant,
+    size: usize,
     /// When the broker should stop holding it. Its timeout counts from here.
     answer_due: Instant,
     /// Where its frame ends, among all bytes that the connection writes.
@@ -74,6 +77,16 @@ struct Sent<T> {
 impl<T> Sent<T> {
     fn deadline(&self) -> Instant {
         self.answer_due + self.limits.timeout
+    }
+
+    /// `response` has the size and the time of its response, unless it wants none.
+    fn exchange(&self, response: Option<(usize, Instant)>) -> Exchange {
+        Exchange {
+            bytes_sent: self.size,
+            bytes_received: response.map_or(0, |(size, _)| size),
+            latency: response.map(|(_, now)| now - self.sent_at),
+            could_wait: !self.limits.wait.is_zero(),
+        }
     }
 
     fn timed_out(&self) -> Error {
@@ -107,6 +120,7 @@ pub(crate) struct Connection<T = ()> {
     /// The largest response that is read without asking the owner.
     admitted: usize,
     watchdog: Watchdog,
+    meter: Meter,
     timer: Pin<Box<Sleep>>,
 }
 
@@ -117,7 +131,9 @@ impl<T: Tag> Connection<T> {
         session: Option<Session>,
         max_idle: Duration,
         watchdog: Watchdog,
+        mut meter: Meter,
     ) -> Self {
+        meter.opened(peer.round_trip());
         let (now, max_idle) = (Instant::now(), if max_idle.is_zero() { NEVER } else { max_idle });
         Self {
             peer: Arc::new(peer),
@@ -132,6 +148,7 @@ impl<T: Tag> Connection<T> {
             max_idle,
             admitted: usize::MAX,
             watchdog,
+            meter,
             timer: Box::pin(tokio::time::sleep(max_idle)),
         }
     }
@@ -186,8 +203,9 @@ impl<T: Tag> Connection<T> {
             })?;
         let throttle = from_millis(R::throttle_time_ms(&response)).min(LONGEST_THROTTLE);
         if !throttle.is_zero() {
-            tracing::debug!(?throttle, peer = %self.peer, "throttled by a quota");
+            emit!(debug, ?throttle, peer = %self.peer, "throttled by a quota");
             self.throttled_until = Instant::now() + throttle;
+            self.meter.throttled(throttle, Instant::now());
             self.sent.iter_mut().for_each(|sent| sent.answer_due += throttle);
         }
         Ok(response)
@@ -303,14 +321,20 @@ impl<T: Tag> Connection<T> {
         let wanted = self.held.pop_front().filter(|held| !held.tag.is_abandoned());
         let Some(Held { request, limits, tag }) = wanted else { return };
         transport.tolerates_strays |= !limits.expects_response;
+        let (api_name, version) = (request.api.name, request.version);
+        let frame_start = transport.write_progress().queued;
+        let correlation_id = transport.queue(request);
+        let frame_end = transport.write_progress().queued;
         self.sent.push_back(Sent {
-            api_name: request.api.name,
-            version: request.version,
-            correlation_id: transport.queue(request),
+            api_name,
+            version,
+            correlation_id,
             limits,
             tag,
+            sent_at: now,
+            size: (frame_end - frame_start) as usize,
             answer_due: now + limits.wait,
-            frame_end: transport.write_progress().queued,
+            frame_end,
         });
         self.last_active = now;
     }
@@ -331,6 +355,7 @@ impl<T: Tag> Connection<T> {
             if sent.limits.expects_response {
                 self.sent.push_back(sent);
             } else if sent.frame_end <= progress.flushed {
+                self.meter.exchanged(sent.exchange(None));
                 self.outcomes
                     .push_back((sent.tag, Ok(Frame { bytes: None, version: sent.version })));
             } else {
@@ -347,9 +372,12 @@ impl<T: Tag> Connection<T> {
 
     fn receive(&mut self, frame: Bytes, now: Instant) -> Result<()> {
         self.last_active = now;
+        let size = size_of::<i32>() + frame.len();
         let (correlation_id, bytes) = split_header(frame)?;
         let is_due = self.sent.front().is_some_and(|sent| sent.correlation_id == correlation_id);
-        if is_due && let Some(Sent { tag, version, .. }) = self.sent.pop_front() {
+        if is_due && let Some(sent) = self.sent.pop_front() {
+            self.meter.exchanged(sent.exchange(Some((size, now))));
+            let Sent { tag, version, .. } = sent;
             self.outcomes.push_back((tag, Ok(Frame { bytes: Some(bytes), version })));
             return Ok(());
         }
@@ -368,7 +396,11 @@ impl<T: Tag> Connection<T> {
         };
         self.socket = Socket::Closed(failure.map(|error| error.context(&self.peer)));
         let error = self.closure();
-        tracing::debug!(%error, "connection ended");
+        emit!(debug, %error, "connection ended");
+        self.meter.closed();
+        if matches!(self.socket, Socket::Closed(Some(_))) && self.outstanding() > 0 {
+            self.meter.failed(&error, Instant::now());
+        }
         for sent in self.sent.drain(..) {
             // A broker discards a frame that is cut short.
             let failure =

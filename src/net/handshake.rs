@@ -14,6 +14,7 @@ use super::frames::FrameReader;
 use super::login::Session;
 use super::peer::{Destination, Peer, Versions};
 use super::security::Security;
+use super::traffic::Traffic;
 use super::transport::{Encoded, Transport, decode_response};
 use super::watchdog::Watchdog;
 use crate::config::ConnectionSettings;
@@ -66,11 +67,12 @@ impl Connector {
     pub(crate) async fn connect<T: Tag>(
         &self,
         destination: &Destination,
-        client_id: &Arc<str>,
+        (client_id, traffic): (&Arc<str>, &Traffic),
         pool: &Pool,
         timeout: Duration,
         mut watchdog: Watchdog,
     ) -> Result<Connection<T>> {
+        let meter = traffic.meter(destination);
         let failures = lock(&self.failures).get(&destination.address).copied().unwrap_or(0);
         let mut setup =
             Setup { connector: self, destination, failures, client_id, pool, phase: "" };
@@ -90,7 +92,7 @@ impl Connector {
             Ok((transport, session, versions)) => {
                 let peer = Peer::new(destination.clone(), versions);
                 let max_idle = *self.settings.connections_max_idle;
-                Ok(Connection::new(peer, transport, session, max_idle, watchdog))
+                Ok(Connection::new(peer, transport, session, max_idle, watchdog, meter))
             }
             Err(error) => {
                 let mut counts = lock(&self.failures);
@@ -99,7 +101,9 @@ impl Connector {
                 }
                 // Connections that fail together move on by one address, not by one each.
                 counts.insert(destination.address.clone(), failures.wrapping_add(1));
-                Err(error.context(format_args!("cannot connect to {destination}")))
+                let error = error.context(format_args!("cannot connect to {destination}"));
+                meter.failed(&error, Instant::now());
+                Err(error)
             }
         }
     }

@@ -10,6 +10,7 @@ use super::transport::Transport;
 use crate::config::SecuritySettings;
 use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::sasl::{Credentials, Exchange, TokenProvider};
+use crate::util::emit;
 use crate::wire::Request;
 use crate::wire::messages::{SaslAuthenticateRequest, SaslHandshakeRequest};
 
@@ -186,7 +187,7 @@ impl Session {
         (outcome.unwrap_or_else(|_| {
             Err(Error::timeout(format!("{phase} took over {limit:.1?}"), None))
         }))
-        .inspect(|_| tracing::debug!("renewed a SASL session"))
+        .inspect(|_| emit!(debug, "renewed a SASL session"))
         .map_err(|error| passing(error.context("the SASL session could not be renewed")))
     }
 }

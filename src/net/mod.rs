@@ -17,6 +17,7 @@ mod shared;
 mod tests;
 #[cfg_attr(not(feature = "tls"), path = "tls/absent.rs")]
 mod tls;
+mod traffic;
 mod transport;
 mod watchdog;
 
@@ -28,4 +29,5 @@ pub(crate) use peer::{Destination, Peer};
 pub(crate) use request::{Failure, Limits};
 pub(crate) use security::{Hooks, Security};
 pub(crate) use shared::SharedConnection;
+pub(crate) use traffic::Traffic;
 pub(crate) use watchdog::Watchdog;

@@ -12,6 +12,7 @@ use super::peer::Peer;
 use super::request::{Failure, Limits};
 use super::transport::Encoded;
 use crate::error::{Error, ErrorKind, Result};
+use crate::util::LogScope;
 use crate::wire::Request;
 
 /// How many calls can wait for the connection's task to take them, and how many it takes.
@@ -52,7 +53,7 @@ impl SharedConnection {
     pub(crate) fn start(connection: Connection<Caller>) -> Self {
         let (calls, receiver) = mpsc::channel(QUEUE);
         let shared = Self { calls, peer: connection.peer().clone(), closure: Arc::default() };
-        tokio::spawn(serve(connection, receiver, shared.closure.clone()));
+        tokio::spawn(LogScope::current().wrap(serve(connection, receiver, shared.closure.clone())));
         shared
     }
 

@@ -5,6 +5,7 @@ use tokio::sync::watch;
 use super::ends::Ends;
 use crate::consumer::{Consumer, Event, Records};
 use crate::error::{Error, ErrorKind, Result};
+use crate::health::Health;
 
 impl Consumer {
     /// Looks up where the subscribed or assigned partitions end now, to read that far and no
@@ -80,6 +81,11 @@ impl Backlog {
     /// your loop has dealt with the last records.
     pub fn caught_up(&self) -> CaughtUp {
         CaughtUp(self.is_caught_up.subscribe())
+    }
+
+    /// As [`Consumer::health`].
+    pub fn health(&self) -> Health {
+        self.consumer.health()
     }
 
     /// The consumer, to commit or to ask for its lag.

@@ -10,9 +10,10 @@ use crate::consumer::{
     Consumer, ConsumerBuilder, Event, RENEWAL_INTERVAL, RecordRef, Records, Revocation, TurnSize,
 };
 use crate::error::{Error, Result};
+use crate::health::Health;
 use crate::producer::{Delivery, ProducerBuilder, Record, Transaction, TransactionalProducer};
 use crate::types::TopicPartition;
-use crate::util::sleep_until;
+use crate::util::{emit, sleep_until};
 
 /// The most runs in a step, of up to about a batch each.
 const MOST_RUNS: usize = 32;
@@ -147,6 +148,11 @@ impl ExactlyOnce {
         })
     }
 
+    /// The problems of both its consumer and its producer.
+    pub fn health(&self) -> Health {
+        self.consumer.health().and(&self.producer.health())
+    }
+
     /// The consumer, to ask for its assignment, positions or metrics.
     pub fn consumer(&self) -> &Consumer {
         &self.consumer
@@ -181,7 +187,9 @@ impl ExactlyOnce {
     async fn settle(&mut self) -> Result<()> {
         if let Some(began) = self.step_began {
             let (records, elapsed) = (self.input_records(), began.elapsed());
-            if self.producer.last_committed().await? {
+            let is_committed = self.producer.last_committed().await?;
+            self.consumer.note_abort(self.producer.abort_cause());
+            if is_committed {
                 self.caught_up.clear();
                 self.step_size.finished(records, elapsed);
                 self.most_records = self.most_records.saturating_mul(2);
@@ -215,7 +223,9 @@ impl ExactlyOnce {
         };
         match renewal.await {
             Err(error) if error.is_fatal() => return Err(error),
-            Err(error) => tracing::debug!(%error, "renewing commits failed"),
+            Err(error) => {
+                self.consumer.log_scope().run(|| emit!(debug, %error, "renewing commits failed"))
+            }
             Ok(()) => {}
         }
         Ok(())

@@ -23,14 +23,18 @@ use super::partitioner::Route;
 use super::producer_id::ProducerId;
 use super::queue::{Answer, Rules};
 use super::sizes::Sizes;
+use super::survey::Surveyor;
 use super::topic::Topic;
 use super::topic_table::TopicTable;
 use super::transaction::manager::{Batches, TransactionManager};
 use crate::batch::{Content, Sequence};
 use crate::cluster::{Cluster, Creation, Snapshot};
 use crate::config::Settings;
-use crate::engine::{Due, Engine, Lifecycle, Machine, Operation, Recovery, RetryPolicy, log};
+use crate::engine::{
+    Due, Engine, Lifecycle, Machine, Operation, Recovery, RetryPolicy, Survey, log,
+};
 use crate::error::{Error, ErrorKind, Result};
+use crate::health::Cause;
 use crate::metrics::{Departure, ProducerMetrics};
 use crate::types::{NodeId, invalid_topic_name};
 use crate::util::Pool;
@@ -83,7 +87,7 @@ impl Accumulator {
             TransactionManager::new(*producer.transaction_timeout, retry)
         });
         Self {
-            lifecycle: Lifecycle::new("the producer", common),
+            lifecycle: Lifecycle::new("the producer", common, None),
             metadata: cluster.snapshot(),
             topics: TopicTable::default(),
             brokers: BTreeMap::new(),
@@ -299,7 +303,11 @@ impl Accumulator {
 
     pub(super) fn metrics(&self, now: Instant) -> ProducerMetrics {
         let partitions = self.topics.iter().flat_map(|(_, topic)| topic.partitions());
+        let outcomes = self.transaction.as_ref().map(TransactionManager::outcomes);
         ProducerMetrics {
+            committed_transactions: outcomes.map_or(0, |it| it.commits),
+            aborted_transactions: outcomes.map_or(0, |it| it.aborts),
+            aborts_in_a_row: outcomes.map_or(0, |it| it.aborts_in_a_row as usize),
             elapsed: now - self.config.started,
             buffered_bytes: self.budget.used(),
             buffer_limit_bytes: self.budget.limit(),
@@ -311,18 +319,18 @@ impl Accumulator {
 
     /// What is keeping the oldest record from being written, as far as is known.
     pub(super) fn oldest_cause(&self) -> Option<Error> {
-        let partition = self.topics.partition(self.ledger.oldest()?.0);
-        let Some(leader) = partition.leader() else { return partition.last_error().cloned() };
-        let connect_error = self.brokers.get(&leader).and_then(BrokerQueue::connect_error);
-        if let Some(error) = connect_error.or(partition.last_error()) {
-            return Some(error.clone());
+        Some(self.surveyor().explain(self.topics.partition(self.ledger.oldest()?.0)).into_error())
+    }
+
+    fn surveyor(&self) -> Surveyor<'_> {
+        Surveyor {
+            cluster: &self.config.cluster,
+            metadata: &self.metadata,
+            brokers: &self.brokers,
+            producer_id: &self.producer_id,
+            transaction: self.transaction.as_ref(),
+            linger: self.config.linger,
         }
-        if self.first_sequence().is_some() {
-            return Some(Error::timeout(format_args!("broker {leader} has not answered"), None));
-        }
-        let of_transaction = self.transaction.as_ref().and_then(TransactionManager::last_error);
-        let cause = of_transaction.or(self.producer_id.last_error());
-        Some(Error::timeout("there is no producer id yet", cause.cloned()))
     }
 
     // Transactions
@@ -447,7 +455,7 @@ impl Accumulator {
                 Settled::Written => self.topics.topic_mut(slot.topic).log_success(slot.partition),
                 Settled::Pending => {}
                 Settled::TooLarge(size) => self.topics.topic_mut(slot.topic).handle_too_large(size),
-                Settled::Failed(error) => self.handle_failure(slot, &error),
+                Settled::Failed(error) => self.handle_failure(slot, &error, Cause::Failing),
             }
         }
         self.broker(node).request_settled(useful_size);
@@ -481,8 +489,8 @@ impl Accumulator {
     // Failures
 
     /// What follows when a batch has failed.
-    fn handle_failure(&mut self, slot: Slot, error: &Error) {
-        self.topics.topic_mut(slot.topic).log_failure(slot.partition, error);
+    fn handle_failure(&mut self, slot: Slot, error: &Error, cause: Cause) {
+        self.topics.topic_mut(slot.topic).note_failure(slot.partition, error, cause);
         let partition = self.topics.partition_mut(slot);
         if error.is_fatal() {
             self.end(error.clone());
@@ -496,7 +504,7 @@ impl Accumulator {
     /// Fails a partition's batches for a cause that waiting will not cure.
     fn fail_partition(&mut self, slot: Slot, error: &Error) {
         while self.topics.partition_mut(slot).fail_first(error, &mut self.ledger).is_some() {
-            self.handle_failure(slot, error);
+            self.handle_failure(slot, error, Cause::Failing);
         }
     }
 
@@ -522,9 +530,10 @@ impl Accumulator {
             self.ledger.oldest().filter(|(_, created)| now >= *created + limit)
         {
             let message = format_args!("delivery.timeout.ms ({limit:?}) passed");
-            let error = Error::timeout(message, self.oldest_cause());
+            let reason = self.surveyor().explain(self.topics.partition(slot));
+            let (cause, error) = (reason.cause, Error::timeout(message, Some(reason.into_error())));
             self.topics.partition_mut(slot).fail_first(&error, &mut self.ledger);
-            self.handle_failure(slot, &error);
+            self.handle_failure(slot, &error, cause);
         }
     }
 
@@ -703,6 +712,13 @@ impl Machine for Accumulator {
 
     fn poll_task(&mut self) -> Option<Task> {
         self.tasks.pop()
+    }
+
+    fn survey(&mut self, survey: &mut Survey<'_>) {
+        for (_, topic) in self.topics.iter() {
+            self.surveyor().topic(topic, self.budget.is_anyone_awaiting_metadata(), survey);
+        }
+        self.surveyor().transaction(self.batches(), survey);
     }
 
     fn derive(&mut self) {

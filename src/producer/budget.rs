@@ -147,8 +147,12 @@ impl Budget {
         shares.filter(|(_, share)| !share.queue.is_empty()).map(|(account, _)| *account)
     }
 
+    pub(super) fn is_anyone_awaiting_metadata(&self) -> bool {
+        !self.awaiting_metadata.is_empty()
+    }
+
     pub(super) fn has_waiting_sends(&self) -> bool {
-        self.waiting > 0 || !self.awaiting_metadata.is_empty()
+        self.waiting > 0 || self.is_anyone_awaiting_metadata()
     }
 
     /// Signals `turn` when what blocked it may have changed.

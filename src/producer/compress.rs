@@ -9,7 +9,7 @@ use super::partition::Outgoing;
 use crate::batch::{Body, Compressor};
 use crate::config::ProducerSettings;
 use crate::types::Compression;
-use crate::util::{KIB, Pool, cores, lock};
+use crate::util::{KIB, Pool, cores, emit, lock};
 
 /// Less than this takes a worker well under a millisecond, and is not worth another thread.
 const INLINE_BYTES: usize = 32 * KIB;
@@ -87,7 +87,7 @@ impl Compressors {
             });
         match result {
             Ok(compressor) => lock(&self.idle).push(compressor),
-            Err(error) => tracing::warn!(%error, "compression failed, so a batch is sent without"),
+            Err(error) => emit!(warn, %error, "compression failed, so a batch is sent without"),
         }
     }
 }

@@ -13,6 +13,7 @@ use super::delivery::Delivery;
 use super::record::Record;
 use super::time_slice;
 use crate::error::Result;
+use crate::health::Health;
 use crate::metrics::{Monitor, ProducerMetrics, ProducerSetup, Source};
 
 /// Sends records. Clone it to share it between tasks: clones fill the same batches.
@@ -144,6 +145,12 @@ impl Producer {
         failures.report_finally(first).map_or(Ok(()), Err)
     }
 
+    /// Whether its records are being delivered, and if not, since when and why. It makes no request
+    /// and does not wait.
+    pub fn health(&self) -> Health {
+        self.shared().peek().health()
+    }
+
     /// What the producer and all its clones have done so far.
     pub fn metrics(&self) -> ProducerMetrics {
         self.shared().snapshot()
@@ -152,6 +159,11 @@ impl Producer {
     /// A handle with which other tasks can read or export the [`metrics`](Self::metrics).
     pub fn monitor(&self) -> Monitor<ProducerMetrics> {
         Monitor(Arc::<Shared>::downgrade(&self.owner.0))
+    }
+
+    #[cfg(feature = "blocking")]
+    pub(crate) fn log_scope(&self) -> &crate::util::LogScope {
+        self.shared().scope()
     }
 
     /// Waits until every record so far has its outcome.
@@ -168,7 +180,9 @@ impl Source<ProducerMetrics> for Shared {
             compression: *self.settings.producer.compression,
             brokers: self.cluster.snapshot().brokers.len(),
         };
-        ProducerMetrics { setup, ..self.peek().metrics(Instant::now()) }
+        let (brokers, accumulator) = (self.cluster.broker_metrics(), self.peek());
+        let health = accumulator.health();
+        ProducerMetrics { setup, brokers, health, ..accumulator.metrics(Instant::now()) }
     }
 }
 

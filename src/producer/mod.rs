@@ -21,6 +21,7 @@ mod record;
 mod request;
 mod sender;
 mod sizes;
+mod survey;
 mod tasks;
 #[cfg(test)]
 mod tests;

@@ -58,6 +58,8 @@ pub(super) struct Partition {
     /// Set by the first failure under `enable.gapless.guarantee`.
     stopped_by: Option<Error>,
     written: PartitionLoad,
+    /// When a batch last failed.
+    failed_at: Option<Instant>,
     filed: Filing,
 }
 
@@ -73,6 +75,7 @@ impl Partition {
             retry,
             stopped_by: None,
             written,
+            failed_at: None,
             filed,
         }
     }
@@ -95,6 +98,14 @@ impl Partition {
 
     pub(super) fn last_error(&self) -> Option<&Error> {
         self.retry.last_error()
+    }
+
+    pub(super) fn failed_at(&self) -> Option<Instant> {
+        self.failed_at
+    }
+
+    pub(super) fn note_failure(&mut self, now: Instant) {
+        self.failed_at = Some(now);
     }
 
     pub(super) fn load(&self) -> PartitionLoad {
@@ -209,7 +220,10 @@ impl Partition {
     ) -> Option<Outgoing> {
         let leader = self.leader?;
         let (batch, sequence) = self.queue.send(leader.node, first, rules, now)?;
-        ledger.metrics.retries += u64::from(batch.is_retry());
+        match batch.is_retry() {
+            true => ledger.metrics.retries += 1,
+            false => ledger.metrics.queue_time.add(now - batch.header.created),
+        }
         self.retry.allow_retry();
         let (id, body, is_encoded) = (batch.header.id, batch.body.clone(), batch.is_encoded);
         Some(Outgoing {
@@ -272,7 +286,7 @@ impl Partition {
                 Answer::Refused { error, .. } | Answer::Lost(error) | Answer::Unsent(error),
             ) => {
                 // Even a gap in the sequence is routine, and no cause for a warning yet.
-                self.retry.failed(&error.retriable(), now);
+                self.retry.failed(&error.retriable().with_partition(&self.name), now);
                 // A new leader is a reason to expect another answer at once.
                 if self.leader != Some(outgoing.leader) {
                     self.retry.allow_retry();
@@ -354,7 +368,7 @@ impl Partition {
 
     /// Notes why its records have no leader to go to.
     pub(super) fn handle_no_leader(&mut self, cause: &Error, now: Instant) {
-        self.retry.failed(cause, now);
+        self.retry.failed(&cause.clone().with_partition(&self.name), now);
     }
 
     /// For a topic that was recreated.

@@ -12,7 +12,7 @@ use super::partitioner::Partitioner;
 use super::sender::Sender;
 use super::transaction;
 use crate::batch::Sequence;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, watch_over};
 use crate::config::Settings;
 use crate::engine::{self, Engine};
 use crate::error::{Error, ErrorKind};
@@ -24,6 +24,7 @@ pub(super) fn start(
     settings: Settings,
     partitioner: Option<Arc<dyn Partitioner>>,
 ) -> Arc<Shared> {
+    let cluster = cluster.for_handle();
     // First, so that no snapshot is missed between the accumulator's and the driver's.
     let mut snapshots = cluster.snapshots();
     snapshots.take();
@@ -36,6 +37,9 @@ pub(super) fn start(
     let context = Context { cluster, settings, directory, partitioner, compressors };
     let shared = Engine::new(accumulator, context);
     engine::start(&shared, shared.cluster.runtime(), snapshots, perform);
+    let id = shared.settings.producer.transactional_id.non_empty();
+    let labels = Vec::from_iter(id.map(|id| ("transactional_id", id.to_owned())));
+    watch_over(&shared, &shared.cluster, &shared.settings.common, move |_| labels.clone());
     shared
 }
 

@@ -12,6 +12,7 @@ use crate::batch::Content;
 use crate::cluster::{self, Interest, Snapshot, Urgency};
 use crate::engine::{RetryPolicy, RetryState, log};
 use crate::error::{Error, ErrorKind};
+use crate::health::{Cause, Reason};
 use crate::types::{NodeId, TopicId, TopicPartition};
 use crate::util::KIB;
 
@@ -40,6 +41,8 @@ pub(super) struct Topic {
     last_used: Instant,
     /// The failure that was last warned of, until its partition is written to again.
     warned_of: Option<(usize, ErrorKind)>,
+    /// That of the last batch to fail, in any partition.
+    last_failure: Option<Reason>,
 }
 
 impl Topic {
@@ -57,6 +60,7 @@ impl Topic {
             overshoots: None,
             last_used: now,
             warned_of: None,
+            last_failure: None,
         }
     }
 
@@ -147,19 +151,29 @@ impl Topic {
         log!(debug, %topic, batch_size, "split a batch that was too large");
     }
 
-    pub(super) fn log_failure(&mut self, index: usize, error: &Error) {
+    pub(super) fn last_failure(&self) -> Option<&Reason> {
+        self.last_failure.as_ref()
+    }
+
+    pub(super) fn note_failure(&mut self, index: usize, error: &Error, cause: Cause) {
+        self.partitions[index].note_failure(Instant::now());
+        self.last_failure = Some(Reason::error(cause, error));
         if self.warned_of.is_none_or(|(_, kind)| kind != error.kind()) {
             self.warned_of = Some((index, error.kind()));
             let (partition, error) = (self.partitions[index].name().clone(), error.clone());
-            log!(warn, %partition, %error, "records are failing");
+            log!(warn, topic = partition.topic(), %partition, %error, "records are failing");
         }
     }
 
     pub(super) fn log_success(&mut self, index: usize) {
         if self.warned_of.take_if(|(failed, _)| *failed == index).is_some() {
             let partition = self.partitions[index].name().clone();
-            log!(info, %partition, "records are written again");
+            log!(info, topic = partition.topic(), %partition, "records are written again");
         }
+    }
+
+    pub(super) fn last_used(&self) -> Instant {
+        self.last_used
     }
 
     pub(super) fn note_use(&mut self, now: Instant) {

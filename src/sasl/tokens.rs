@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::token::Token;
 use crate::error::{BoxError, Error, ErrorKind, Result};
-use crate::util::{AbortOnDrop, lock};
+use crate::util::{AbortOnDrop, emit, lock};
 
 type Extensions = BTreeMap<String, String>;
 
@@ -135,7 +135,7 @@ impl Tokens {
                 Ok(lease) => *state = State { lease: Some(lease.clone()), failure: None },
                 Err(error) => {
                     if state.failure.replace((error.clone(), Instant::now())).is_none() {
-                        tracing::warn!(%error, "cannot get a token");
+                        emit!(warn, %error, "cannot get a token");
                     }
                 }
             }

@@ -91,6 +91,7 @@ impl<'a> Fetcher<'a> {
     async fn fetch(&mut self, request: &ShareFetchRequest, names: &Names) -> Result<(), Failure> {
         let timeout = *self.shared.settings.common.request_timeout;
         let limits = Limits { wait: from_millis(request.max_wait_ms), ..timeout.into() };
+        let sent_at = Instant::now();
         let response =
             self.connection.as_mut().ok_or_else(not_connected)?.call(request, limits).await?;
         let now = Instant::now();
@@ -108,7 +109,7 @@ impl<'a> Fetcher<'a> {
             checked => checked?,
         }
         let (fetched, hints) = self.sort_out(response, names);
-        self.shared.lock().fetched(self.node, fetched, now);
+        self.shared.lock().fetched(self.node, fetched, sent_at, now);
         self.shared.cluster.apply_hints(&hints);
         self.shared.pool.sweep(now);
         Ok(())
@@ -145,7 +146,15 @@ impl<'a> Fetcher<'a> {
                 }
             }
         }
-        (Fetched { lock_duration, partitions, errors }, hints)
+        (
+            Fetched {
+                lock_duration,
+                is_throttled: response.throttle_time_ms > 0,
+                partitions,
+                errors,
+            },
+            hints,
+        )
     }
 
     async fn acknowledge(&mut self, request: &ShareAcknowledgeRequest) -> Result<(), Failure> {

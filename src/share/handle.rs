@@ -10,6 +10,8 @@ use super::state::{Next, Shared, State};
 use crate::batch::Decoder;
 use crate::engine::Machine;
 use crate::error::Result;
+use crate::health::Health;
+use crate::metrics::{Monitor, ShareConsumerMetrics, Source};
 use crate::types::TopicPartition;
 
 /// A worker in a share group, which treats topics as queues: each record goes to one member at a
@@ -82,6 +84,22 @@ impl ShareConsumer {
     /// the same ones.
     pub fn assignment(&self) -> Vec<TopicPartition> {
         self.shared.peek().assignment()
+    }
+
+    /// Whether its records are being fetched and acknowledged, and if not, since when and why. It
+    /// makes no request and does not wait.
+    pub fn health(&self) -> Health {
+        self.shared.peek().health()
+    }
+
+    /// What the consumer has done so far.
+    pub fn metrics(&self) -> ShareConsumerMetrics {
+        self.shared.snapshot()
+    }
+
+    /// A handle with which other tasks can read or export the [`metrics`](Self::metrics).
+    pub fn monitor(&self) -> Monitor<ShareConsumerMetrics> {
+        Monitor(Arc::<Shared>::downgrade(&self.shared))
     }
 
     /// Sends the acknowledgements that are waiting, releases all other records, and leaves the

@@ -37,6 +37,7 @@ impl Lock {
 
     fn lose(&mut self, cause: &Error, outbox: &mut Outbox) {
         _ = self.acquired.loss.set(cause.clone());
+        outbox.metrics.lost_locks += u64::from(cause.kind() != ErrorKind::Closed);
         self.acquired.answer(self.waiters.drain(..), Err(cause), outbox);
     }
 }

@@ -11,6 +11,7 @@ mod record;
 mod rotation;
 mod session;
 mod state;
+mod survey;
 mod tasks;
 mod unpack;
 

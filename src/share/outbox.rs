@@ -6,12 +6,15 @@ use tokio::time::Instant;
 
 use crate::engine::{RetryState, log};
 use crate::error::Error;
+use crate::metrics::ShareConsumerMetrics;
 
 #[derive(Default)]
 pub(super) struct Outbox {
     /// The first failed acknowledgement that nobody has seen, and how many have followed.
     unacknowledged: Option<(Error, usize)>,
     problems: VecDeque<Error>,
+    /// Those that are not read from the state when a snapshot is taken.
+    pub(super) metrics: ShareConsumerMetrics,
 }
 
 impl Outbox {
@@ -27,7 +30,7 @@ impl Outbox {
             Some((_, more)) => *more += 1,
             None => {
                 self.unacknowledged = Some((error.clone(), 0));
-                log!(warn, %error, "an acknowledgement failed");
+                log!(warn, topic = error.topic(), %error, "an acknowledgement failed");
             }
         }
     }
@@ -37,7 +40,7 @@ impl Outbox {
         if self.problems.len() < Self::MOST_PROBLEMS {
             self.problems.push_back(error.clone());
         }
-        log!(warn, %error, "a share consumer has a problem");
+        log!(warn, topic = error.topic(), %error, "a share consumer has a problem");
     }
 
     /// Notes a failure of something that is retried, and passes it on if it is to be reported.

@@ -15,8 +15,9 @@ use super::outbox::Outbox;
 use super::pace::FetchSize;
 use crate::cluster::{Cluster, Urgency};
 use crate::config::Settings;
-use crate::engine::{Due, Operation, Recovery, RetryPolicy, RetryState};
+use crate::engine::{Due, Operation, Recovery, RetryPolicy, RetryState, Survey, Waiting};
 use crate::error::{Error, ErrorCode, Result};
+use crate::health::{Cause, Reason, Work};
 use crate::net::Failure;
 use crate::types::{NodeId, TopicPartition};
 use crate::util::{from_millis, millis};
@@ -66,6 +67,8 @@ pub(super) struct Session {
     retry: RetryState,
     /// Only those that are failing.
     partition_retries: BTreeMap<PartitionId, RetryState>,
+    /// Counts those that were answered without a pause for a quota.
+    fetches: i64,
 }
 
 impl Session {
@@ -90,6 +93,7 @@ impl Session {
             turns: [Turn::Renew, Turn::Settle, Turn::Fetch],
             retry: retries.start(),
             partition_retries: BTreeMap::new(),
+            fetches: 0,
             retries,
             settings,
         }
@@ -106,6 +110,29 @@ impl Session {
 
     pub(super) fn is_fetching(&self) -> bool {
         self.is_fetching
+    }
+
+    /// Nobody can tell what a broker has waiting, so it is enough that it answers when asked.
+    pub(super) fn survey(&self, wants_records: bool, survey: &mut Survey<'_>) {
+        let lately = survey.now().checked_sub(Duration::from_secs(5)).unwrap_or(survey.now());
+        for (id, name) in &self.wanted {
+            let own_error = self.partition_retries.get(id).and_then(RetryState::last_error);
+            let error = own_error.or(self.retry.last_error());
+            if !wants_records && !self.is_fetching {
+                continue;
+            }
+            let progress = error.is_none().then_some(self.fetches);
+            let waiting = Waiting::new(Work::Reading(name.clone()), progress);
+            survey.note(waiting.paced(*self.settings.share.fetch_max_wait), || {
+                match (error, self.cluster.snapshot().destination(self.node)) {
+                    (Some(error), _) => Reason::of_lookup(error),
+                    (None, Err(error)) => Reason::error(Cause::Failing, &error),
+                    (None, Ok(broker)) => {
+                        self.cluster.traffic().explain_wait(&broker, lately, "consumer_byte_rate")
+                    }
+                }
+            });
+        }
     }
 
     /// Notes that its task is free for the next job.
@@ -236,12 +263,13 @@ impl Session {
     /// Takes in a fetch that succeeded as a whole, and the errors of its partitions.
     pub(super) fn fetched(
         &mut self,
-        lock_duration: Duration,
+        (lock_duration, is_throttled): (Duration, bool),
         mut errors: BTreeMap<PartitionId, Error>,
         outbox: &mut Outbox,
         now: Instant,
     ) {
         self.retry.reset();
+        self.fetches += i64::from(!is_throttled);
         self.locks.set_duration(lock_duration);
         for id in self.joined.clone() {
             if let Some(error) = errors.remove(&id) {

@@ -12,13 +12,16 @@ use super::outbox::Outbox;
 use super::pace::{FetchSize, Pace};
 use super::rotation::Rotation;
 use super::session::{Job, Names, SHORT_WAIT, Session};
+use super::survey;
 use super::unpack::{Batch, Contents, Pick, Unpacked};
 use crate::batch::{BadBatch, BatchReader, Corruption, Decoder, Run};
 use crate::cluster::{Cluster, Creation, Interest, Snapshot, Urgency};
 use crate::config::Settings;
-use crate::engine::{Due, Engine, Lifecycle, Machine, RetryState, log};
+use crate::engine::{Due, Engine, Lifecycle, Machine, RetryState, Survey, Waiting};
 use crate::error::{Error, ErrorKind, Result};
 use crate::group::{self, GroupMachine, Membership, Response, View};
+use crate::health::{Health, Reason, Work};
+use crate::metrics::{ShareConsumerMetrics, Source};
 use crate::net::Destination;
 use crate::types::{NodeId, TopicPartition};
 use crate::util::Pool;
@@ -65,6 +68,7 @@ pub(super) enum Next {
 /// A fetch that succeeded as a whole.
 pub(super) struct Fetched {
     pub(super) lock_duration: Duration,
+    pub(super) is_throttled: bool,
     pub(super) partitions: Vec<Unpacked>,
     pub(super) errors: BTreeMap<PartitionId, Error>,
 }
@@ -85,8 +89,6 @@ pub(super) struct State {
     outbox: Outbox,
     topics: BTreeSet<Arc<str>>,
     interests: Vec<Interest>,
-    /// Those of the topics that have been logged as missing.
-    missing: BTreeSet<Arc<str>>,
     metadata: Arc<Snapshot>,
     membership: Membership,
     /// The sessions end first, and then the member leaves.
@@ -100,6 +102,7 @@ pub(super) struct State {
     /// When the application last received or acknowledged.
     last_active: Instant,
     tasks: Vec<Task>,
+    started: Instant,
 }
 
 impl State {
@@ -116,11 +119,14 @@ impl State {
         cluster.request_refresh(Urgency::Now);
         Self {
             cluster: cluster.clone(),
-            lifecycle: Lifecycle::new("the share consumer", &settings.common),
+            lifecycle: Lifecycle::new(
+                "the share consumer",
+                &settings.common,
+                Some(&settings.share.group_id),
+            ),
             outbox: Outbox::default(),
             topics,
             interests,
-            missing: BTreeSet::new(),
             metadata: cluster.snapshot(),
             membership: Membership::of_share_consumer(&settings, retries.start(), now),
             is_leaving: false,
@@ -131,12 +137,32 @@ impl State {
             rotation: Rotation::default(),
             last_active: now,
             tasks: vec![Task::Coordinate],
+            started: now,
             settings,
         }
     }
 
     pub(super) fn assignment(&self) -> Vec<TopicPartition> {
         self.membership.target().iter().cloned().collect()
+    }
+
+    pub(super) fn labels(&self) -> Vec<(&'static str, String)> {
+        self.membership.group().labels()
+    }
+
+    fn waiting_records(&self) -> usize {
+        self.batches.iter().map(|batch| batch.picks.len()).sum()
+    }
+
+    fn metrics(&self, health: Health, now: Instant) -> ShareConsumerMetrics {
+        ShareConsumerMetrics {
+            elapsed: now - self.started,
+            waiting_records: self.waiting_records(),
+            membership: self.membership.state(now),
+            assigned_partitions: self.membership.target().len(),
+            health,
+            ..self.outbox.metrics.clone()
+        }
     }
 
     pub(super) fn receive_due(&self) -> Due {
@@ -165,6 +191,10 @@ impl State {
             {
                 scheduled.next_poll = scheduled.next_poll.min(Due::now_if(must_renew));
                 self.pace.handed_out(now);
+                let metrics = &mut self.outbox.metrics;
+                (metrics.records, metrics.held_records) =
+                    (metrics.records + 1, metrics.held_records + 1);
+                metrics.redelivered_records += u64::from(pick.delivery_count > 1);
                 return Ok(Next::Record(Delivered { run, pick }));
             }
         }
@@ -187,6 +217,11 @@ impl State {
     ) {
         self.last_active = now;
         let (session, outbox) = self.session(acquired.source.node);
+        let metrics = &mut outbox.metrics;
+        metrics.held_records -= usize::from(kind != AcknowledgeType::Renew);
+        metrics.accepted_records += u64::from(kind == AcknowledgeType::Accept);
+        metrics.released_records += u64::from(kind == AcknowledgeType::Release);
+        metrics.rejected_records += u64::from(kind == AcknowledgeType::Reject);
         if kind == AcknowledgeType::Renew && !session.can_renew {
             let cause = Error::new(ErrorKind::Unsupported, "renewing needs Kafka 4.2 or later");
             return acquired.answer(waiter, Err(&cause), outbox);
@@ -298,9 +333,21 @@ impl State {
         }
     }
 
-    pub(super) fn fetched(&mut self, node: NodeId, fetched: Fetched, now: Instant) {
+    pub(super) fn fetched(
+        &mut self,
+        node: NodeId,
+        fetched: Fetched,
+        sent_at: Instant,
+        now: Instant,
+    ) {
         let (session, outbox) = self.session(node);
-        session.fetched(fetched.lock_duration, fetched.errors, outbox, now);
+        session.fetched((fetched.lock_duration, fetched.is_throttled), fetched.errors, outbox, now);
+        if fetched.partitions.is_empty() {
+            outbox.metrics.empty_fetches += 1;
+        } else {
+            outbox.metrics.fetches += 1;
+            outbox.metrics.fetch_latency.add(now - sent_at);
+        }
         self.rotation.answered(node, !fetched.partitions.is_empty());
         for unpacked in fetched.partitions {
             let (session, outbox) = self.session(node);
@@ -398,12 +445,6 @@ impl Machine for State {
     }
 
     fn handle_metadata(&mut self, metadata: Arc<Snapshot>, now: Instant) {
-        for topic in &self.topics {
-            if metadata.partition_count(topic) == Some(0) && self.missing.insert(topic.clone()) {
-                let topic = topic.clone();
-                log!(warn, %topic, "waiting for the topic");
-            }
-        }
         if metadata.has_left_cluster_of(&self.metadata) {
             self.membership.leave_cluster(Error::new(ErrorKind::Network, "the client has moved"));
         }
@@ -420,6 +461,23 @@ impl Machine for State {
 
     fn poll_task(&mut self) -> Option<Task> {
         self.tasks.pop()
+    }
+
+    fn survey(&mut self, survey: &mut Survey<'_>) {
+        if !self.lifecycle.is_running() {
+            return;
+        }
+        survey.note(self.membership.waiting(), || self.membership.explain_wait());
+        self.topics.iter().for_each(|topic| self.metadata.survey_topic(topic, survey));
+        for partition in self.membership.target() {
+            if let Err(error) = self.metadata.leader(partition) {
+                let waiting = Waiting::new(Work::Reading(partition.clone()), None);
+                survey.note(waiting, || Reason::of_lookup(&error));
+            }
+        }
+        self.each_session().for_each(|(_, it)| it.survey(self.demand().is_some(), survey));
+        let patience = (self.last_active, *self.settings.share.max_lock_renewal);
+        survey::processing(&self.outbox.metrics, self.waiting_records(), patience, survey);
     }
 
     fn derive(&mut self) {
@@ -472,5 +530,12 @@ impl GroupMachine for State {
             report => self.outbox.repeated(report),
         }
         self.route(now);
+    }
+}
+
+impl Source<ShareConsumerMetrics> for Shared {
+    fn snapshot(&self) -> ShareConsumerMetrics {
+        let (brokers, state) = (self.cluster.broker_metrics(), self.peek());
+        ShareConsumerMetrics { brokers, ..state.metrics(state.health(), Instant::now()) }
     }
 }

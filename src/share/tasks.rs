@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::fetcher::Fetcher;
 use super::state::{Context, Shared, State, Task};
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, watch_over};
 use crate::config::Settings;
 use crate::engine::{self, Engine};
 use crate::group::run_coordinator;
@@ -20,10 +20,11 @@ pub(super) fn start(
     topics: BTreeSet<Arc<str>>,
 ) -> Arc<Shared> {
     let pool = Pool::for_budget(*settings.share.fetch_max_bytes);
-    let settings = Arc::new(settings);
+    let (settings, cluster) = (Arc::new(settings), cluster.for_handle());
     let state = State::new(settings.clone(), topics, &cluster, Instant::now());
     let shared = Engine::new(state, Context { settings, cluster, pool });
     engine::start(&shared, shared.cluster.runtime(), shared.cluster.snapshots(), perform);
+    watch_over(&shared, &shared.cluster, &shared.settings.common, State::labels);
     shared
 }
 

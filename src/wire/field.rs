@@ -72,6 +72,7 @@ fixed_width! {
     i64 as i64, "int64", i64::from, i64::from;
     bool as u8, "bool", u8::from, |byte| byte != 0;
     ErrorCode as i16, "int16", i16::from, ErrorCode::from;
+    u128 as u128, "uuid", |id| id, |id| id;
     TopicId as u128, "uuid", |id: TopicId| id.0, TopicId;
 }
 

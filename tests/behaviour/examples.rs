@@ -138,14 +138,42 @@ async fn the_service_writes_what_is_posted_and_shuts_down_gracefully() {
     let topic = kafka.topic(1).await;
     let mut child = start(kafka.bootstrap(), &format!("service -t {topic} -l 127.0.0.1:0"));
     let hint = read_lines(&mut child, 1).await.remove(0);
-    let mut socket = TcpStream::connect(hint.split('/').nth(2).unwrap()).await.unwrap();
-    let request = "POST /events/k HTTP/1.0\r\nContent-Length: 5\r\n\r\nhello";
-    socket.write_all(request.as_bytes()).await.unwrap();
-    let mut reply = String::new();
-    within("a reply", socket.read_to_string(&mut reply)).await.unwrap();
+    let reply = http(&hint, "POST /events/k HTTP/1.0\r\nContent-Length: 5\r\n\r\nhello").await;
     assert!(reply.contains(" 201 ") && reply.ends_with("partition 0, offset 0\n"), "{reply}");
     interrupt(child).await;
     assert_eq!(output(&kafka, &format!("consume -t {topic} -K : -e"), b"").await, b"k:hello\n");
+}
+
+#[tokio::test]
+async fn the_service_is_not_ready_while_a_record_is_stuck() {
+    let (kafka, topic) = (Kafka::get().await, support::unique("missing"));
+    let settings = "-X stall.timeout.ms=1000 -X allow.auto.create.topics=false";
+    let mut child =
+        start(kafka.bootstrap(), &format!("service -t {topic} -l 127.0.0.1:0 {settings}"));
+    let hint = read_lines(&mut child, 1).await.remove(0);
+    let health_is = async |status: &str, text: &str| {
+        eventually(text, async || {
+            let reply = http(&hint, "GET /health HTTP/1.0\r\n\r\n").await;
+            reply.contains(status) && reply.contains(text)
+        })
+        .await
+    };
+    health_is(" 200 ", "healthy").await;
+    let (reply, _) = tokio::join!(http(&hint, "POST /events/k HTTP/1.0\r\n\r\n"), async {
+        health_is(" 503 ", &format!("stuck: the producer has waited on topic {topic}")).await;
+        kafka.new_topic().name(&topic).create().await
+    });
+    assert!(reply.contains(" 201 "), "{reply}");
+    health_is(" 200 ", "healthy").await;
+}
+
+/// Sends a request to the address in an example's `hint`, and returns the reply.
+pub(crate) async fn http(hint: &str, request: &str) -> String {
+    let mut socket = TcpStream::connect(hint.split('/').nth(2).unwrap()).await.unwrap();
+    socket.write_all(request.as_bytes()).await.unwrap();
+    let mut reply = String::new();
+    within("a reply", socket.read_to_string(&mut reply)).await.unwrap();
+    reply
 }
 
 #[tokio::test]
@@ -254,4 +282,14 @@ async fn perf_counts_what_it_writes_and_reads_and_keeps_its_rate() {
     let refused =
         run(kafka.bootstrap(), &format!("perf end-to-end -t {topic} --size 8"), b"").await;
     assert!(!refused.status.success() && text(&refused.stderr).contains("at least 16"));
+}
+
+#[tokio::test]
+async fn perf_prints_advice() {
+    let kafka = Kafka::get().await;
+    let line = "--rate 10 --records 30 --size 5 -X compression.type=gzip";
+    let ended =
+        run(kafka.bootstrap(), &format!("perf produce -t {} {line}", kafka.topic(1).await), b"")
+            .await;
+    assert!(text(&ended.stderr).contains("advice: gzip leaves"), "{ended:?}");
 }

@@ -60,6 +60,21 @@ pub(crate) struct History {
     pub(crate) transaction_timeout: Duration,
     /// Fewer acknowledged sends than this during the faults prove too little.
     pub(crate) least_sends: usize,
+    /// From the queueing of a send to its deadline.
+    pub(crate) promise: Duration,
+    pub(crate) patience: Patience,
+    /// The times throughout which a process's client called itself healthy.
+    pub(crate) green_spells: Vec<(ProcessId, Range<Time>)>,
+    /// The health of those that did not, when all work was done.
+    pub(crate) last_complaints: Vec<(ProcessId, String)>,
+}
+
+/// For how long work may wait without advancing before its client must say so.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Patience {
+    pub(crate) sends: Duration,
+    /// Also for commits. A consumer may not know of a record until its fetch has had its wait.
+    pub(crate) reads: Duration,
 }
 
 /// What the applications of a run do beyond the usual.
@@ -82,6 +97,8 @@ pub(crate) struct Habits {
     pub(crate) renews_consumer: bool,
     /// Transactors read nothing.
     pub(crate) writes_blindly: bool,
+    /// `stall.timeout.ms` is as long as it can be.
+    pub(crate) has_endless_patience: bool,
     pub(crate) metadata_max_age: Option<Duration>,
 }
 
@@ -391,6 +408,9 @@ impl fmt::Display for History {
         let mut lines: Vec<_> = faults.chain(operations).chain(commits).collect();
         lines.extend(self.expiries.iter().map(|it| (it.at, format!("EXPIRED {it:?}"))));
         lines.extend(self.strays.iter().map(|it| (it.time.start, format!("{it:?}"))));
+        let green =
+            |(id, time): &(_, Range<Time>)| (time.start, format!("p{id} HEALTHY {time:.3?}"));
+        lines.extend(self.green_spells.iter().map(green));
         lines.push((self.calm_at, "CALM".to_owned()));
         lines.sort_by_key(|(at, _)| *at);
         lines.iter().try_for_each(|(at, line)| writeln!(f, "{:9.3} {line}", at.as_secs_f64()))

@@ -6,6 +6,8 @@ mod cluster;
 mod consumer_logs;
 mod embedded;
 mod groups;
+#[cfg(feature = "metrics-025")]
+mod monitoring;
 mod producer;
 #[path = "../behaviour/programs.rs"]
 mod programs;

@@ -8,6 +8,7 @@ use super::{Assignment, Assignor, Group, Member, Subscription, encoding};
 use crate::config::AssignmentStrategy;
 use crate::error::{Error, Result};
 use crate::types::{TopicPartition, invalid_topic_name};
+use crate::util::emit;
 use crate::wire::messages::{
     JoinGroupRequestProtocol, JoinGroupResponseMember, SyncGroupRequestAssignment,
 };
@@ -91,7 +92,7 @@ fn read_member(
 ) -> Member {
     let id = &joined.member_id;
     let subscription = encoding::decode_subscription(&joined.metadata).unwrap_or_else(|cause| {
-        tracing::warn!(member = id, %cause, "a member's subscription is unreadable: it gets nothing");
+        emit!(warn, member = id, %cause, "a member's subscription is unreadable: it gets nothing");
         Default::default()
     });
     let names = subscription.topics.iter().filter_map(|name| {
@@ -181,11 +182,7 @@ impl LeaderAssignment {
         }
         let total: usize = group.topics.values().map(|topic| topic.partition_count).sum();
         if given.len() < total {
-            tracing::warn!(
-                assignor,
-                count = total - given.len(),
-                "partitions were given to nobody"
-            );
+            emit!(warn, assignor, count = total - given.len(), "partitions were given to nobody");
         }
         Ok(())
     }

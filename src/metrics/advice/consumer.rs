@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::{Finding, FindingKind, SHORTEST_PERIOD, throttling};
+use super::{Finding, FindingKind, SHORTEST_PERIOD, stuck, throttling};
+use crate::health::{Cause, Problem};
 use crate::metrics::ConsumerMetrics;
 use crate::metrics::figure::per_second;
 use crate::util::KIB;
@@ -15,9 +16,14 @@ impl ConsumerMetrics {
             return Vec::new();
         }
         let findings = [
+            stuck(&self.health, is_hang),
             throttling(self.throttled, self.elapsed, "consumer_byte_rate"),
             self.idle_member(),
-            self.slow_handler().or_else(|| self.capped_fetches()).or_else(|| self.eager_fetches()),
+            self.hung_handler()
+                .or_else(|| self.slow_handlers())
+                .or_else(|| self.slow_handler())
+                .or_else(|| self.capped_fetches())
+                .or_else(|| self.eager_fetches()),
         ];
         findings.into_iter().flatten().collect()
     }
@@ -41,9 +47,39 @@ impl ConsumerMetrics {
         ))
     }
 
+    fn hung_handler(&self) -> Option<Finding> {
+        let problem = self.health.problems().iter().find(|it| is_hang(it))?;
+        FindingKind::HungHandler.with(format!(
+            "A handler seems to hang, with {} offsets unfinished: {problem}. More members or more \
+             concurrency will not help: find what it waits for, and give that a timeout.",
+            self.total_unfinished()
+        ))
+    }
+
+    fn slow_handlers(&self) -> Option<Finding> {
+        let handlers = self.handlers.filter(|it| it.finished > 0)?;
+        let rate = per_second(handlers.finished, self.elapsed);
+        if handlers.waiting == 0 || self.total_unfinished() as f64 <= rate {
+            return None;
+        }
+        let remedy = match handlers.running * 10 >= handlers.limit * 9 {
+            true => "Raise the limit of Consumer::concurrently, or add members",
+            false => {
+                "The others wait for records of the same key: spread the keys, or relax the order"
+            }
+        };
+        FindingKind::SlowHandler.with(format!(
+            "{} of {} handlers are running, finish {rate:.0} records a second, and are {} behind. \
+             {remedy}.",
+            handlers.running,
+            handlers.limit,
+            self.total_unfinished()
+        ))
+    }
+
     fn slow_handler(&self) -> Option<Finding> {
         let share = self.handling.div_duration_f64(self.elapsed);
-        if share < 0.9 || self.buffered_bytes == 0 || !self.is_behind() {
+        if share < 0.9 || self.records == 0 || self.buffered_bytes == 0 || !self.is_behind() {
             return None;
         }
         FindingKind::SlowHandler.with(format!(
@@ -80,4 +116,8 @@ impl ConsumerMetrics {
              fetch.max.wait.ms=20. If they cannot, set fetch.min.bytes=1 to say so."
         ))
     }
+}
+
+fn is_hang(problem: &Problem) -> bool {
+    matches!(problem.cause(), Cause::UnfinishedRecord | Cause::NotReceiving)
 }

@@ -8,6 +8,8 @@ mod producer;
 use std::fmt;
 use std::time::Duration;
 
+use crate::health::{Health, Problem, Status};
+
 /// A shorter period says too little.
 const SHORTEST_PERIOD: Duration = Duration::from_secs(1);
 
@@ -54,14 +56,26 @@ pub enum FindingKind {
     TinyFetches,
     /// The group has given this member no partition for half a minute.
     IdleMember,
-    /// The application works nine tenths of the time, and over a second of records is waiting.
+    /// The application or its handlers work nine tenths of the time and do finish records, and over
+    /// a second of records is waiting.
     SlowHandler,
+    /// The application or a handler has kept a record for a third of `stall.timeout.ms`, or has not
+    /// asked for any.
+    HungHandler,
+    /// Other work is [stuck](crate::health::Status::Stuck).
+    Stuck,
 }
 
 impl FindingKind {
     fn with(self, text: String) -> Option<Finding> {
         Some(Finding { kind: self, text })
     }
+}
+
+/// The worst of the problems that no other rule has `covered`, if it is stuck.
+fn stuck(health: &Health, covered: impl Fn(&Problem) -> bool) -> Option<Finding> {
+    let worst = health.problems().iter().find(|it| !covered(it));
+    FindingKind::Stuck.with(format!("Stuck: {}.", worst.filter(|it| it.status() == Status::Stuck)?))
 }
 
 fn throttling(throttled: Duration, elapsed: Duration, quota: &str) -> Option<Finding> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Finding, FindingKind, SHORTEST_PERIOD, throttling};
+use super::{Finding, FindingKind, SHORTEST_PERIOD, stuck, throttling};
 use crate::metrics::figure::ratio;
 use crate::metrics::{PartitionLoad, ProducerMetrics};
 use crate::types::{TopicPartition, by_topic};
@@ -18,6 +18,7 @@ impl ProducerMetrics {
             return Vec::new();
         }
         let findings = [
+            stuck(&self.health, |_| false),
             throttling(self.throttled, self.elapsed, "producer_byte_rate"),
             self.full_buffer(),
             self.hot_partition(),

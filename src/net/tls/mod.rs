@@ -28,7 +28,7 @@ use super::Socket;
 use super::hangup::broken;
 use crate::config::SecuritySettings;
 use crate::error::{Error, ErrorKind, Result};
-use crate::util::{KIB, lock};
+use crate::util::{KIB, emit, lock};
 
 pub(super) struct Tls {
     config: Arc<Mutex<Arc<ClientConfig>>>,
@@ -93,8 +93,8 @@ impl Tls {
             reloader.changed().map(|new| new.map(|new| *lock(&config) = new))
         });
         match reloaded.await {
-            Ok(Some(Ok(()))) => tracing::info!("using the TLS certificates that are now on disk"),
-            Ok(Some(Err(error))) => tracing::warn!(%error, "keeping the earlier TLS certificates"),
+            Ok(Some(Ok(()))) => emit!(info, "using the TLS certificates that are now on disk"),
+            Ok(Some(Err(error))) => emit!(warn, %error, "keeping the earlier TLS certificates"),
             Ok(None) | Err(_) => {}
         }
     }

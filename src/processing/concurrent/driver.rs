@@ -18,7 +18,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::processing::drain_deadline;
 use crate::processing::ends::Ends;
 use crate::types::TopicPartition;
-use crate::util::{OnDrop, Pool, sleep_until};
+use crate::util::{OnDrop, Pool, emit, sleep_until};
 
 /// How long cancelled handlers get to reach an `await`. One that blocks its thread may never.
 const CANCELLATION: Duration = Duration::from_secs(1);
@@ -43,12 +43,14 @@ pub(super) struct Driver {
 
 impl Driver {
     pub(super) fn new(consumer: Consumer, worker: Worker, options: Options) -> Self {
+        let roster = Roster::new(worker, options.limit);
+        consumer.attach_handlers(Arc::downgrade(&roster) as _);
         Self {
             tasks: JoinSet::new(),
             denials: Denials::new(consumer.api_timeout(), Instant::now()),
             pool: consumer.pool_with_room_for(options.buffer_bytes),
             consumer,
-            roster: Roster::new(worker),
+            roster,
             options,
             hasher: RandomState::new(),
             credits: Credits::new(options.buffer_bytes),
@@ -159,7 +161,7 @@ impl Driver {
 
     fn ride_out(&mut self, error: Error) {
         if error.is_retriable() || self.denials.may_pass(&error, Instant::now()) {
-            tracing::warn!(%error, "receiving is held up, and goes on");
+            emit!(warn, topic = error.topic(), %error, "receiving is held up, and goes on");
         } else {
             self.stop(Some(error));
         }
@@ -230,7 +232,7 @@ impl Driver {
     fn cut_short(&mut self, revocation: Revocation) {
         let partitions = revocation.partitions();
         let cancelled = self.cancel(partitions);
-        tracing::warn!(?partitions, cancelled, "a drain ran out of time, so records come again");
+        emit!(warn, ?partitions, cancelled, "a drain ran out of time, so records come again");
     }
 
     fn time_out(&mut self) {

@@ -19,11 +19,12 @@ use dead_letters::DeadLetters;
 use driver::Driver;
 use options::Options;
 pub use options::Order;
-use worker::Worker;
+use worker::{Tally, Worker};
 
 use super::{DRAIN_TIMEOUT, LONGEST_WAIT};
 use crate::consumer::{Consumer, OwnedRecord};
 use crate::error::{BoxError, Error, Result};
+use crate::metrics::{ConsumerMetrics, Monitor};
 use crate::producer::ProducerBuilder;
 use crate::util::{Backoff, MIB};
 
@@ -154,6 +155,12 @@ impl Concurrent {
         self
     }
 
+    /// As [`Consumer::monitor`]. Take it before [`run`](Self::run), to follow the health and the
+    /// [handlers](ConsumerMetrics::handlers) from another task.
+    pub fn monitor(&self) -> Monitor<ConsumerMetrics> {
+        self.consumer.monitor()
+    }
+
     /// Runs `handler` on each record, in other tasks, and in the end closes the consumer.
     ///
     /// A handler is cancelled at its next `await` if its partition is lost or a drain runs out of
@@ -186,14 +193,17 @@ impl Concurrent {
         self.consumer.require_marks()?;
         let dead_letters =
             self.dead_letter.map(|(producer, topic)| DeadLetters::new(producer, topic));
+        let scope = self.consumer.log_scope().clone();
         let worker = Worker {
+            scope: scope.clone(),
+            tally: Tally::default(),
             right_of_way: self.consumer.right_of_way(),
             handler: Box::new(move |record| handler(record).boxed()),
             retries: self.retries,
             backoff: self.backoff,
             dead_letters: dead_letters.transpose()?,
         };
-        Driver::new(self.consumer, worker, self.options).run(self.shutdown).await
+        scope.wrap(Driver::new(self.consumer, worker, self.options).run(self.shutdown)).await
     }
 }
 

@@ -3,7 +3,8 @@
 //! The driver starts each task with one record. A task costs several times what a quick handler
 //! does, so one that is done at once takes further records itself.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -13,8 +14,9 @@ use tokio::time::Instant;
 
 use super::schedule::{Schedule, Started};
 use super::worker::Worker;
-use crate::consumer::OwnedRecord;
+use crate::consumer::{HandlerReport, Handlers, OwnedRecord};
 use crate::error::Result;
+use crate::metrics::HandlerMetrics;
 use crate::types::TopicPartition;
 use crate::util::lock;
 
@@ -26,6 +28,7 @@ const MOST_RECORDS: usize = 256;
 
 pub(super) struct Roster {
     worker: Worker,
+    limit: usize,
     board: Mutex<Board>,
     /// Tells the driver that a task has freed memory, which is also how a partition falls idle.
     freed: Notify,
@@ -35,6 +38,8 @@ pub(super) struct Board {
     pub(super) schedule: Schedule<OwnedRecord>,
     jobs: HashMap<task::Id, Job>,
     is_halted: bool,
+    /// Counted here, where the lock is held anyway.
+    finished: u64,
 }
 
 struct Job {
@@ -45,9 +50,14 @@ struct Job {
 }
 
 impl Roster {
-    pub(super) fn new(worker: Worker) -> Arc<Self> {
-        let board = Board { schedule: Schedule::new(), jobs: HashMap::new(), is_halted: false };
-        Arc::new(Self { worker, board: Mutex::new(board), freed: Notify::new() })
+    pub(super) fn new(worker: Worker, limit: usize) -> Arc<Self> {
+        let board = Board {
+            schedule: Schedule::new(),
+            jobs: HashMap::new(),
+            is_halted: false,
+            finished: 0,
+        };
+        Arc::new(Self { worker, limit, board: Mutex::new(board), freed: Notify::new() })
     }
 
     pub(super) fn board(&self) -> MutexGuard<'_, Board> {
@@ -101,12 +111,35 @@ impl Roster {
     }
 }
 
+impl Handlers for Roster {
+    fn report(&self) -> HandlerReport {
+        let (board, tally) = (self.board(), &self.worker.tally);
+        let running = board.jobs.values().filter_map(|job| job.record.as_ref());
+        let mut busy: BTreeMap<_, _> =
+            running.clone().map(|it| (it.partition.clone(), None)).collect();
+        for ((partition, offset), error) in lock(&tally.failures).iter().rev() {
+            busy.insert(partition.clone(), Some((*offset, error.clone())));
+        }
+        let running = running.count();
+        let metrics = HandlerMetrics {
+            limit: self.limit,
+            running,
+            waiting: board.schedule.records() - running,
+            finished: board.finished,
+            retries: tally.retries.load(Relaxed),
+            dead_letters: tally.dead_letters.load(Relaxed),
+        };
+        HandlerReport { metrics, busy }
+    }
+}
+
 impl Board {
     /// Ends the task's record, and gives it the next.
     fn advance(&mut self, task: task::Id) -> Option<OwnedRecord> {
         // An abort that is on its way must not hit another partition's record.
         let job = self.jobs.get_mut(&task).filter(|job| !job.is_cancelled && !self.is_halted)?;
         self.schedule.end(&job.record.take()?);
+        self.finished += 1;
         let (started, record) = self.schedule.start()?;
         job.record = Some(started);
         Some(record)
@@ -114,7 +147,10 @@ impl Board {
 
     /// For a task that has ended. After a failure, its partition's later records do not start.
     pub(super) fn end(&mut self, task: task::Id, has_failed: bool) {
-        let Some(started) = self.jobs.remove(&task).and_then(|job| job.record) else { return };
+        let Some(Job { record: Some(started), is_cancelled, .. }) = self.jobs.remove(&task) else {
+            return;
+        };
+        self.finished += u64::from(!has_failed && !is_cancelled);
         if has_failed {
             self.schedule.discard_after(&started);
         }

@@ -123,6 +123,11 @@ impl<R> Schedule<R> {
         self.bytes
     }
 
+    /// Those that are waiting or running.
+    pub(super) fn records(&self) -> usize {
+        self.records
+    }
+
     /// Whether any bytes have been freed since this was last asked.
     pub(super) fn take_freed(&mut self) -> bool {
         std::mem::take(&mut self.has_freed)

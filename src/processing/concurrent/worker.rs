@@ -1,22 +1,20 @@
 //! One record's work: the handler, its retries, and the dead-letter topic.
 
 use std::any::Any;
+use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
-use std::pin::pin;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::dead_letters::DeadLetters;
 use crate::consumer::{OwnedRecord, RightOfWay};
 use crate::error::{BoxError, Error, ErrorKind, Result};
-use crate::util::{Backoff, KIB};
-
-/// A handler that hangs holds back its partition's commits, so it is reported this often.
-const SLOW: Duration = Duration::from_secs(60);
+use crate::types::TopicPartition;
+use crate::util::{Backoff, KIB, LogScope, OnDrop, emit, lock};
 
 const LONGEST_CAUSE: usize = KIB;
 
@@ -28,26 +26,53 @@ pub(super) struct Worker {
     pub(super) backoff: Backoff,
     pub(super) dead_letters: Option<DeadLetters>,
     pub(super) right_of_way: Option<Arc<RightOfWay>>,
+    pub(super) scope: LogScope,
+    pub(super) tally: Tally,
+}
+
+/// What has come of handlers that failed.
+#[derive(Default)]
+pub(super) struct Tally {
+    pub(super) retries: AtomicU64,
+    pub(super) dead_letters: AtomicU64,
+    /// The last error of each record that is still being worked on.
+    pub(super) failures: Mutex<BTreeMap<(TopicPartition, i64), Error>>,
 }
 
 impl Worker {
     /// Marks the record here and not in the driver, so that it counts even if that is gone.
     pub(super) async fn process(&self, record: OwnedRecord) -> Result<()> {
-        let (partition, offset) = (record.topic_partition(), record.offset());
-        let (mut backoff, mut attempts) = (self.backoff, 0);
-        while let Err(cause) = self.attempt(&record).await {
-            attempts += 1;
-            if attempts > self.retries.into() {
-                // Boxed, so that the task of every other record stays small.
-                let outcome = Box::pin(self.give_up(&record, attempts, cause)).await;
-                outcome.map_err(|error| error.with_partition(partition).with_offset(offset))?;
-                break;
-            }
-            tracing::warn!(%partition, offset, attempts, %cause, "retrying a failed handler");
-            sleep(backoff.next_delay()).await;
+        if let Err(cause) = self.attempt(&record).await {
+            // Boxed, so that the task of every other record stays small.
+            Box::pin(self.scope.wrap(self.recover(&record, cause))).await?;
         }
         record.mark_done();
         Ok(())
+    }
+
+    async fn recover(&self, record: &OwnedRecord, mut cause: BoxError) -> Result<()> {
+        let (topic, partition, offset) =
+            (record.topic(), record.topic_partition(), record.offset());
+        let key = (partition.clone(), offset);
+        let _forget = OnDrop(|| drop(lock(&self.tally.failures).remove(&key)));
+        let (mut backoff, mut attempts) = (self.backoff, 1);
+        loop {
+            let failure =
+                format!("attempt {attempts} at offset {offset} failed: {}", describe(&*cause));
+            lock(&self.tally.failures).insert(key.clone(), Error::new(ErrorKind::Handler, failure));
+            if attempts > self.retries.into() {
+                let outcome = self.give_up(record, attempts, cause).await;
+                return outcome
+                    .map_err(|error| error.with_partition(partition).with_offset(offset));
+            }
+            emit!(warn, topic, %partition, offset, attempts, %cause, "retrying a failed handler");
+            self.tally.retries.fetch_add(1, Relaxed);
+            sleep(backoff.next_delay()).await;
+            match self.attempt(record).await {
+                Ok(()) => return Ok(()),
+                Err(next) => (cause, attempts) = (next, attempts + 1),
+            }
+        }
     }
 
     async fn attempt(&self, record: &OwnedRecord) -> Result<(), BoxError> {
@@ -55,14 +80,8 @@ impl Worker {
             wait.await;
         }
         let handling = async { (self.handler)(record.clone()).await };
-        let mut handling = pin!(AssertUnwindSafe(handling).catch_unwind());
-        loop {
-            if let Ok(outcome) = timeout(SLOW, &mut handling).await {
-                return outcome.unwrap_or_else(|panic| Err(describe_panic(&*panic).into()));
-            }
-            let (partition, offset) = (record.topic_partition(), record.offset());
-            tracing::warn!(%partition, offset, "a handler is still running after another {SLOW:?}");
-        }
+        let outcome = AssertUnwindSafe(handling).catch_unwind().await;
+        outcome.unwrap_or_else(|panic| Err(describe_panic(&*panic).into()))
     }
 
     async fn give_up(&self, record: &OwnedRecord, attempts: u64, cause: BoxError) -> Result<()> {
@@ -75,7 +94,8 @@ impl Worker {
         dead_letters.send(record, attempts, &cause).await.map_err(|error| {
             error.context(format_args!("{failure} ({cause}), and so did the write to {topic}"))
         })?;
-        tracing::warn!(%partition, offset, cause, "a failed record went to {topic}");
+        self.tally.dead_letters.fetch_add(1, Relaxed);
+        emit!(warn, topic = record.topic(), %partition, offset, cause, "a failed record went to {topic}");
         Ok(())
     }
 }

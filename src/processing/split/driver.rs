@@ -14,7 +14,7 @@ use crate::consumer::{Consumer, Credit, Event, Records, Revocation, RightOfWay};
 use crate::error::{Error, ErrorKind, Result};
 use crate::processing::{DRAIN_TIMEOUT, drain_deadline};
 use crate::types::TopicPartition;
-use crate::util::{KIB, MIB, Pool, lock, sleep_until};
+use crate::util::{KIB, MIB, Pool, emit, lock, sleep_until};
 
 /// The streams share this equally, for what waits for them decoded and as it was fetched. Each can
 /// exceed its share by one `Records` and one batch.
@@ -238,10 +238,7 @@ impl Driver {
         let now = Instant::now();
         let late = self.draining.iter().filter(|(_, (_, deadline))| *deadline <= now);
         let partitions: Vec<_> = late.map(|(partition, _)| partition.clone()).collect();
-        tracing::warn!(
-            ?partitions,
-            "streams have ended, but were not dropped within drain_timeout"
-        );
+        emit!(warn, ?partitions, "streams have ended, but were not dropped within drain_timeout");
         partitions.iter().for_each(|partition| self.drained(partition));
     }
 

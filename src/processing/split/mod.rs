@@ -6,6 +6,7 @@ mod stream;
 
 use std::fmt;
 use std::future::poll_fn;
+use std::panic::AssertUnwindSafe;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
@@ -22,6 +23,8 @@ pub use stream::PartitionStream;
 use super::LONGEST_WAIT;
 use crate::consumer::Consumer;
 use crate::error::{Error, Result};
+use crate::health::{Checkup, Health};
+use crate::metrics::{ConsumerMetrics, Monitor};
 use crate::util::lock;
 
 impl Consumer {
@@ -36,9 +39,12 @@ impl Consumer {
     pub fn split(mut self) -> Result<PartitionStreams> {
         self.require_marks()?;
         let ((notes, noted), inbox) = (mpsc::unbounded_channel(), Arc::<Mutex<Inbox>>::default());
-        let runtime = self.runtime().clone();
-        let driver = runtime.spawn(Driver::new(self, inbox.clone(), notes.clone()).run(noted));
-        Ok(PartitionStreams { inbox, notes, driver })
+        let (runtime, scope) = (self.runtime().clone(), self.log_scope().clone());
+        let (checkup, monitor) =
+            (AssertUnwindSafe(self.checkup()), AssertUnwindSafe(self.monitor()));
+        let driver = Driver::new(self, inbox.clone(), notes.clone()).run(noted);
+        let driver = runtime.spawn(scope.wrap(driver));
+        Ok(PartitionStreams { inbox, notes, driver, checkup, monitor })
     }
 }
 
@@ -66,6 +72,8 @@ pub struct PartitionStreams {
     inbox: Arc<Mutex<Inbox>>,
     notes: UnboundedSender<Note>,
     driver: JoinHandle<Result<()>>,
+    checkup: AssertUnwindSafe<Arc<dyn Checkup>>,
+    monitor: AssertUnwindSafe<Monitor<ConsumerMetrics>>,
 }
 
 impl PartitionStreams {
@@ -90,6 +98,16 @@ impl PartitionStreams {
     /// Dropping the future loses nothing.
     pub async fn recv(&mut self) -> Result<Option<PartitionStream>> {
         poll_fn(|cx| lock(&self.inbox).poll_take(cx)).await.transpose()
+    }
+
+    /// As [`Consumer::health`].
+    pub fn health(&self) -> Health {
+        self.checkup.health()
+    }
+
+    /// As [`Consumer::monitor`].
+    pub fn monitor(&self) -> Monitor<ConsumerMetrics> {
+        self.monitor.clone()
     }
 
     /// Ends all streams, waits until they are dropped or the [drain](Self::drain_timeout) is over,

@@ -206,6 +206,11 @@ impl Queue {
         self.closed.len() + usize::from(self.open.is_some())
     }
 
+    pub(super) fn oldest_created(&self) -> Option<Instant> {
+        let closed = self.closed.front().map(|batch| &batch.header);
+        Some(closed.or(self.open.as_ref().map(|open| &open.header))?.created)
+    }
+
     /// Whether it has no batch, and no sender owes it an answer.
     pub(super) fn is_idle(&self) -> bool {
         self.len() == 0 && self.in_flight == 0

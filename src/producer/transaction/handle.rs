@@ -9,6 +9,7 @@ use super::manager::TransactionManager as Manager;
 use crate::engine::{Machine, api_timeout};
 use crate::error::{Error, ErrorKind, Result};
 use crate::group::GroupOffsets;
+use crate::health::Health;
 use crate::metrics::{Monitor, ProducerMetrics};
 use crate::producer::delivery::Delivery;
 use crate::producer::handle::Producer;
@@ -51,6 +52,11 @@ impl TransactionalProducer {
         this.wait_for("getting a producer id", |manager| manager.first_sequence().map(drop))
             .await?;
         Ok(this)
+    }
+
+    /// As [`Producer::health`], and whether transactions are being committed.
+    pub fn health(&self) -> Health {
+        self.producer.health()
     }
 
     /// As [`Producer::metrics`]. Records count when they are acknowledged, even if their
@@ -126,6 +132,11 @@ impl TransactionalProducer {
         self.transact(Manager::abort);
         self.producer.shared().lock().close(Some(began));
         self.close().await
+    }
+
+    /// Why the last transaction was aborted, if it was.
+    pub(crate) fn abort_cause(&self) -> Option<Error> {
+        self.producer.shared().peek().transaction()?.failure().cloned()
     }
 
     pub(crate) fn time_limit(&self) -> std::time::Duration {

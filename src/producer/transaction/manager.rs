@@ -13,7 +13,7 @@
 //! Under version 2 (KIP-890), ending a transaction raises the epoch, and brokers add partitions
 //! themselves.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -22,10 +22,11 @@ use super::call::{Action, Call, Reply};
 use super::errors::{
     FencingCause, aborted, aborted_by, explain, is_fencing, may_have_taken_effect, unknown_outcome,
 };
+use super::outcomes::Outcomes;
 use crate::batch::Sequence;
 use crate::engine::{Due, Recovery, RetryState};
 use crate::error::{Error, ErrorCode, Result};
-use crate::group::GroupOffsets;
+use crate::group::{CommitReceipt, GroupOffsets};
 use crate::net::Failure;
 use crate::types::TopicPartition;
 
@@ -62,6 +63,8 @@ struct OpenTransaction {
     to_add: BTreeSet<TopicPartition>,
     added_group: Option<String>,
     offsets: VecDeque<GroupOffsets>,
+    /// For the consumers whose offsets it has.
+    receipts: BTreeMap<TopicPartition, (CommitReceipt, i64)>,
     is_commit_in_flight: bool,
     is_commit_in_doubt: bool,
     is_abort_in_doubt: bool,
@@ -94,6 +97,7 @@ pub(in crate::producer) struct TransactionManager {
     busy_answers: u32,
     busy_until: Due,
     retry: RetryState,
+    outcomes: Outcomes,
 }
 
 impl TransactionManager {
@@ -113,6 +117,7 @@ impl TransactionManager {
             busy_answers: 0,
             busy_until: Due::Now,
             retry,
+            outcomes: Outcomes::default(),
         }
     }
 
@@ -146,6 +151,14 @@ impl TransactionManager {
         self.retry.last_error()
     }
 
+    pub(in crate::producer) fn outcomes(&self) -> &Outcomes {
+        &self.outcomes
+    }
+
+    pub(in crate::producer) fn awaits_coordinator(&self, batches: Batches) -> bool {
+        self.call_due(batches) != Due::Never
+    }
+
     pub(in crate::producer) fn has_offsets_to_send(&self) -> bool {
         self.open.as_ref().is_some_and(|open| !open.offsets.is_empty())
     }
@@ -175,6 +188,9 @@ impl TransactionManager {
 
     pub(in crate::producer) fn add_offsets(&mut self, offsets: GroupOffsets, now: Instant) {
         if let Some(open) = self.use_open(now).filter(|open| open.intent == Intent::Undecided) {
+            for ((name, offset), receipt) in offsets.offsets.iter().zip(&offsets.receipts) {
+                open.receipts.insert(name.clone(), (receipt.clone(), offset.next));
+            }
             open.offsets.push_back(offsets);
         }
     }
@@ -268,7 +284,7 @@ impl TransactionManager {
     /// The next request, if one is due.
     pub(in crate::producer) fn poll(&mut self, batches: Batches, now: Instant) -> Option<Call> {
         if self.open.as_ref().is_some_and(OpenTransaction::can_end_unannounced) {
-            self.finish();
+            self.finish(now);
         }
         if matches!(self.preparation, Some(Preparation::Settle(until)) if now >= until) {
             self.stop_settling();
@@ -309,7 +325,7 @@ impl TransactionManager {
             (_, Reply::Ended(next), _) => {
                 self.producer = next.or(self.producer);
                 self.needs_new_epoch &= next.is_none();
-                self.finish();
+                self.finish(now);
                 if self.is_v2 && took < BROKER_BACKOFF {
                     self.preparation.get_or_insert(Preparation::Settle(now + BROKER_BACKOFF * 5));
                 }
@@ -331,9 +347,15 @@ impl TransactionManager {
         }
     }
 
-    fn finish(&mut self) {
+    fn finish(&mut self, now: Instant) {
         let Some(open) = self.open.take() else { return };
         self.last_committed = Some(open.intent != Intent::Abort);
+        if open.intent == Intent::Abort {
+            self.outcomes.aborted(self.failure.clone().unwrap_or_else(aborted), now);
+        } else {
+            self.outcomes.committed();
+            open.receipts.values().for_each(|(receipt, offset)| receipt.set(*offset));
+        }
         if self.needs_new_epoch {
             self.preparation = Some(Preparation::Initialize);
         }
@@ -387,14 +409,15 @@ impl TransactionManager {
         };
         if self.has_nothing_to_abort(action, &error) {
             self.needs_new_epoch |= error.code() == Some(ErrorCode::INVALID_PRODUCER_ID_MAPPING);
-            self.finish();
-        } else if cause != FencingCause::Timeout || !self.recover_from_timeout(action, &error) {
+            self.finish(now);
+        } else if cause != FencingCause::Timeout || !self.recover_from_timeout(action, &error, now)
+        {
             self.stop(explain(error, cause));
         }
     }
 
     /// A coordinator that times a transaction out aborts it, and raises the epoch by one.
-    fn recover_from_timeout(&mut self, action: &Action, error: &Error) -> bool {
+    fn recover_from_timeout(&mut self, action: &Action, error: &Error, now: Instant) -> bool {
         let Some(open) =
             self.open.as_ref().filter(|it| is_fencing(error) && !it.is_commit_in_doubt)
         else {
@@ -420,7 +443,7 @@ impl TransactionManager {
         };
         self.give_up(failure);
         (self.producer, self.needs_new_epoch) = (Some(next), false);
-        self.finish();
+        self.finish(now);
         true
     }
 

@@ -5,6 +5,7 @@ pub(super) mod coordinator;
 mod errors;
 mod handle;
 pub(super) mod manager;
+mod outcomes;
 #[cfg(test)]
 mod tests;
 

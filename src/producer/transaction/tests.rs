@@ -27,6 +27,7 @@ fn offsets() -> GroupOffsets {
         offsets: [(partition(), CommittedOffset { next: 1, epoch: 0, metadata: String::new() })]
             .into(),
         renewal: Default::default(),
+        receipts: Vec::new(),
         losses: Vec::new(),
     }
 }

@@ -12,6 +12,7 @@ mod offsets;
 mod produce;
 mod sasl;
 mod share;
+mod telemetry;
 mod transaction;
 
 pub(crate) use acls::*;
@@ -26,6 +27,7 @@ pub(crate) use offsets::*;
 pub(crate) use produce::*;
 pub(crate) use sasl::*;
 pub(crate) use share::*;
+pub(crate) use telemetry::*;
 pub(crate) use transaction::*;
 
 apis! {
@@ -101,6 +103,10 @@ apis! {
         ConsumerGroupHeartbeatRequest => ConsumerGroupHeartbeatResponse;
     ConsumerGroupDescribe = 69, 0..=1, flexible from 0:
         ConsumerGroupDescribeRequest => ConsumerGroupDescribeResponse;
+    GetTelemetrySubscriptions = 71, 0..=0, flexible from 0:
+        GetTelemetrySubscriptionsRequest => GetTelemetrySubscriptionsResponse;
+    PushTelemetry = 72, 0..=0, flexible from 0:
+        PushTelemetryRequest => PushTelemetryResponse;
     ShareGroupHeartbeat = 76, 1..=1, flexible from 0:
         ShareGroupHeartbeatRequest => ShareGroupHeartbeatResponse;
     ShareGroupDescribe = 77, 1..=1, flexible from 0:

@@ -5,11 +5,9 @@ use std::path::Path;
 use klamm::ClientBuilder;
 use support::messages::MetadataRequest;
 use support::{Kafka, eventually};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 
 use super::*;
-use crate::examples::{output, read_lines, run, start, text};
+use crate::examples::{http, output, read_lines, run, start, text};
 
 #[cfg(unix)]
 #[tokio::test]
@@ -19,13 +17,11 @@ async fn prometheus_serves_the_figures_of_both_clients() {
     let mut child = start(kafka.bootstrap(), &format!("prometheus -t {topic} -l 127.0.0.1:0"));
     let hint = read_lines(&mut child, 1).await.remove(0);
     eventually("both clients' latencies", async || {
-        let mut socket = TcpStream::connect(hint.split('/').nth(2).unwrap()).await.unwrap();
-        socket.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").await.unwrap();
-        let mut page = String::new();
-        socket.read_to_string(&mut page).await.unwrap();
+        let page = http(&hint, "GET /metrics HTTP/1.0\r\n\r\n").await;
         let has_some = |name| page.lines().any(|it| it.starts_with(name) && !it.ends_with(" 0"));
         has_some("klamm_producer_produce_latency_seconds_bucket")
             && has_some("klamm_consumer_end_to_end_latency_seconds_count")
+            && has_some("klamm_client_brokers_requests_total")
     })
     .await;
     crate::examples::interrupt(child).await;
@@ -71,6 +67,7 @@ async fn tune_writes_settings_that_klamm_reads_and_removes_its_topic() {
     for compared in ["batch.size=", "linger.ms=", "buffer.memory=", "fetch.min.bytes=", "acks=1"] {
         assert!(table.contains(compared), "{compared} in {table}");
     }
+    assert!(table.contains("ame settings measured a p99 from"), "{table}");
     assert!(text(&ended.stderr).contains("2 records"), "{}", text(&ended.stderr));
 
     let best = folder.path().join("best.properties");
@@ -82,6 +79,20 @@ async fn tune_writes_settings_that_klamm_reads_and_removes_its_topic() {
     client.consumer().assign([]).unwrap();
     assert!(std::fs::read_to_string(folder.path().join("plot.svg")).unwrap().contains("<circle"));
     eventually("the topics to go", async || scratch_topics(&kafka, process).await == 0).await;
+}
+
+#[tokio::test]
+async fn tune_says_when_the_same_settings_measure_far_apart() {
+    let (cluster, folder) = (TestCluster::builder().start().unwrap(), tempfile::tempdir().unwrap());
+    // The first runs get their records late, and the rest as soon as can be.
+    let _slow = cluster.on(klamm::testing::ApiKey::Fetch).times(40).delay_reply(SECOND / 2);
+    let line = format!("{} --seconds 2 --rate 200", tune_in(folder.path()));
+    let child = start(&cluster.bootstrap_servers(), &line);
+    let ended = support::within_limit(SECOND * 180, "the search", child.wait_with_output()).await;
+    let printed = text(&ended.unwrap().stdout);
+    assert!(printed.contains("TOO NOISY TO JUDGE"), "{printed}");
+    let settings = std::fs::read_to_string(folder.path().join("best.properties")).unwrap();
+    assert!(settings.contains("# TOO NOISY TO JUDGE"), "{settings}");
 }
 
 #[cfg(unix)]

@@ -3,6 +3,7 @@
 mod advice;
 mod examples;
 mod figures;
+mod health;
 mod logs;
 mod profiles;
 mod traces;

@@ -11,6 +11,7 @@ mod records;
 mod recreation;
 mod run;
 mod share;
+mod silence;
 mod tests;
 
 use std::collections::BTreeMap;
@@ -97,6 +98,10 @@ pub(crate) enum Anomaly {
     Incomplete,
     /// After the faults, a client made no progress, or did not get to the end.
     Stuck,
+    /// Work waited without advancing, and its client called itself healthy.
+    SilentStall,
+    /// With all work done, a client did not.
+    FalseAlarm,
     OpenTransaction,
     /// A client was fenced, denied or refused a record, and nothing had happened that causes that.
     WronglyFenced,
@@ -149,6 +154,7 @@ pub(crate) fn check(history: &History) -> Findings {
         commits::check,
         latest::check,
         share::check,
+        silence::check,
         run::check,
     ] {
         check(history, &log, &mut findings);

@@ -18,6 +18,7 @@ pub(super) enum Flaw {
     NoAbortFilter,
     /// After a batch has failed, sequences start again under the same epoch.
     NoEpochBump,
+    NoWatchdog,
 }
 
 impl Flaw {
@@ -25,13 +26,14 @@ impl Flaw {
         let writer = if self == Self::NoAbortFilter { Role::Transactor } else { Role::Writer };
         (plan.slots, plan.groups, plan.is_graceful) =
             (vec![writer, Role::Reader], Vec::new(), false);
+        plan.habits.has_endless_patience = self == Self::NoWatchdog;
     }
 
     pub(super) fn configure(self, builder: ClientBuilder) -> ClientBuilder {
         match self {
             Self::NoDeduplication => builder.set("enable.idempotence", false),
             Self::NoAbortFilter => builder.set("isolation.level", "read_uncommitted"),
-            Self::NoEpochBump => builder,
+            Self::NoEpochBump | Self::NoWatchdog => builder,
         }
     }
 
@@ -63,6 +65,7 @@ fn the_checker_catches_each_broken_client() {
         (Flaw::NoDeduplication, Anomaly::Duplicate),
         (Flaw::NoAbortFilter, Anomaly::AbortedRead),
         (Flaw::NoEpochBump, Anomaly::InconsistentOffsets),
+        (Flaw::NoWatchdog, Anomaly::SilentStall),
     ];
     for (flaw, anomaly) in cases {
         let mut found =

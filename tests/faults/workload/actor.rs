@@ -14,12 +14,15 @@ use tokio::time::{sleep, timeout};
 use super::content::{Content, received};
 use super::journal::Entry;
 use super::{
-    Host, Phase, Run, SHARE_GROUP, copier, inputs, member, reader, transactor, worker, writer,
+    Host, Phase, Run, SHARE_GROUP, copier, inputs, member, probe, reader, transactor, worker,
+    writer,
 };
 use crate::history::{Fault, GroupId, Identity, Key, Outcome, ProcessId, Role, Step};
 
 /// How long a process waits for records before it looks for new orders.
 pub(super) const ATTENTION: Duration = Duration::from_secs(1);
+
+pub(super) const LONGEST_FETCH_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(super) struct Control {
@@ -54,12 +57,25 @@ impl Actor {
             client = client.metadata_max_age(age);
         }
         let client = client.request_timeout(timeouts.request).api_timeout(timeouts.api);
-        let client = client.close_timeout(timeouts.close).build().unwrap();
+        let mut client = client.close_timeout(timeouts.close).stall_timeout(timeouts.stall());
+        if run.plan.habits.has_endless_patience {
+            client = client.set("stall.timeout.ms", i32::MAX);
+        }
+        let client = client.build().unwrap();
         let control = Arc::default();
         Self { run, process, control, rng, slot, client, is_writer }
     }
 
-    pub(super) async fn live(mut self) {
+    pub(super) async fn live(self) {
+        let probing = probe::keep_asking(self.run.clone(), self.client.clone(), self.process);
+        tokio::select! {
+            biased;
+            () = self.play_role() => {}
+            never = probing => match never {},
+        }
+    }
+
+    async fn play_role(mut self) {
         let outcome = match self.run.plan.slots[self.slot] {
             Role::Writer => writer::live(&mut self).await,
             Role::Transactor => transactor::live(&mut self).await,
@@ -145,6 +161,7 @@ impl Actor {
 impl Drop for Actor {
     fn drop(&mut self) {
         self.stop_writing();
+        self.run.complaints.lock().unwrap().remove(&self.process);
     }
 }
 
@@ -174,7 +191,7 @@ impl Actor {
 
     pub(super) fn consumer(&mut self) -> ConsumerBuilder {
         let mut consumer = (self.client.consumer().set("auto.offset.reset", "earliest"))
-            .set("fetch.max.wait.ms", self.pick([1000, 2000]))
+            .fetch_max_wait(LONGEST_FETCH_WAIT / self.pick([2, 1]))
             .set("fetch.buffer.bytes", self.pick([16_384, 1 << 20, 1 << 20]))
             .set("max.partition.fetch.bytes", self.pick([500, 1 << 20, 1 << 20]));
         if self.run.plan.has_real_brokers {

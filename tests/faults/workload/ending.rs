@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::content::received;
 use super::plan::COPIES;
 use super::{Phase, Workload, inputs, keys_of};
-use crate::history::{History, Key, Operation, Polled, Role, Step};
+use crate::history::{History, Key, Operation, Polled, ProcessId, Role, Step};
 
 const GLANCE: Duration = Duration::from_millis(250);
 
@@ -57,6 +57,10 @@ impl Workload {
         }
         self.read(&client, keys_of(COPIES).collect()).await;
 
+        self.until(async || self.complaints().is_empty()).await;
+        let complaints = self.complaints();
+        journal.with(|history, _| history.last_complaints = complaints);
+
         run.enter(Phase::Closing);
         let closing =
             async { while self.tasks.join_next().await.transpose().unwrap().is_some() {} };
@@ -64,6 +68,15 @@ impl Workload {
             run.journal.note(0, &Step::Break("not every process has ended".into()));
             self.tasks.shutdown().await;
         }
+    }
+
+    /// A transactor rightly complains, since it leaves records unread.
+    fn complaints(&self) -> Vec<(ProcessId, String)> {
+        let mut complaints = self.run.complaints.lock().unwrap().clone();
+        self.run.journal.with(|history, _| {
+            complaints.retain(|id, _| history.processes[*id].role != Role::Transactor)
+        });
+        complaints.into_iter().map(|(id, health)| (id, health.to_string())).collect()
     }
 
     async fn until(&self, mut condition: impl AsyncFnMut() -> bool) -> bool {

@@ -8,6 +8,7 @@ mod ending;
 mod journal;
 mod member;
 mod plan;
+mod probe;
 mod reader;
 mod slot;
 mod transactor;
@@ -19,7 +20,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use fastrand::Rng;
-use klamm::ClientBuilder;
+use klamm::{ClientBuilder, Health};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -29,7 +30,7 @@ pub(crate) use journal::Journal;
 pub(crate) use plan::{COPIES, Group, PARTITIONS, Plan, SHARE_GROUP, Timeouts, inputs, keys_of};
 pub(crate) use writer::write_backlog;
 
-use crate::history::{Fault, History, Key, Recreation};
+use crate::history::{Fault, History, Key, Patience, ProcessId, Recreation};
 
 pub(crate) trait World: Send + Sync + 'static {
     /// A machine for a new process.
@@ -77,10 +78,13 @@ pub(crate) struct Run {
     first_current_value: AtomicU64,
     /// The inputs that have yet to be created.
     unborn: Mutex<BTreeSet<Key>>,
+    /// What each client that is not healthy last said.
+    complaints: Mutex<BTreeMap<ProcessId, Health>>,
 }
 
 impl Run {
     pub(crate) fn new(plan: Plan) -> Arc<Self> {
+        let patience = plan.timeouts.stall() + plan.timeouts.slack;
         let history = History {
             inputs: inputs(),
             are_members_graceful: plan.is_graceful,
@@ -89,6 +93,8 @@ impl Run {
             max_poll_interval: plan.timeouts.max_poll,
             transaction_timeout: plan.timeouts.transaction,
             least_sends: plan.least_sends,
+            promise: plan.timeouts.delivery + plan.timeouts.slack,
+            patience: Patience { sends: patience, reads: patience + actor::LONGEST_FETCH_WAIT },
             ..History::default()
         };
         Arc::new(Self {
@@ -100,6 +106,7 @@ impl Run {
             frontier: Mutex::default(),
             first_current_value: AtomicU64::new(0),
             unborn: Mutex::default(),
+            complaints: Mutex::default(),
         })
     }
 

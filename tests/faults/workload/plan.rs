@@ -57,6 +57,11 @@ pub(crate) struct Timeouts {
 }
 
 impl Timeouts {
+    /// `stall.timeout.ms`.
+    pub(crate) fn stall(&self) -> Duration {
+        self.session / 2
+    }
+
     /// For how long the share group locks a record.
     pub(crate) fn lock(&self) -> Duration {
         self.session / 2

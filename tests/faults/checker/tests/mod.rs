@@ -2,6 +2,7 @@
 
 mod excuses;
 mod operations;
+mod silence;
 
 use std::time::Duration;
 

@@ -48,6 +48,26 @@ impl RealKafka {
 
     /// The same with arguments for formatting, such as `--feature transaction.version=1`.
     pub async fn private_formatted(format: &str, settings: Settings<'_>) -> OwnedKafka {
+        Self::start_private(&[("KAFKA_FORMAT", format)], settings).await
+    }
+
+    /// The same with a class on the brokers' class path, which is compiled from `source` into `classes`.
+    pub async fn private_with_plugin(
+        source: &Path,
+        classes: &Path,
+        settings: Settings<'_>,
+    ) -> OwnedKafka {
+        let jars = Script::new(&["classpath"]).run().await;
+        let mut javac = std::process::Command::new("javac");
+        javac
+            .args(["-J-XX:TieredStopAtLevel=1", "-proc:none", "-cp", &jars, "-d"])
+            .args([classes, source]);
+        let output = tokio::task::spawn_blocking(move || javac.output()).await.unwrap().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        Self::start_private(&[("KAFKA_PLUGINS", &classes.to_string_lossy())], settings).await
+    }
+
+    async fn start_private(variables: Settings<'_>, settings: Settings<'_>) -> OwnedKafka {
         let dir = configured_dir().join(unique("private"));
         let settings: Vec<_> =
             settings.iter().map(|(name, value)| format!("{name}={value}")).collect();
@@ -56,11 +76,11 @@ impl RealKafka {
         // Made first, so that its destructor also ends a cluster that only half started.
         let kafka = Kafka::at(format!("127.0.0.1:{port}"));
         let owned = OwnedKafka { real: Self { kafka, dir }, tenure: Tenure::Private };
-        Script::on(&owned.dir, &["start", "1"])
+        let script = Script::on(&owned.dir, &["start", "1"]);
+        (variables.iter().fold(script, |script, (name, value)| script.variable(name, value)))
             .variable("KAFKA_PORT", &port)
             .variable("KAFKA_VERSION", &Script::on(&configured_dir(), &["version"]).run().await)
             .variable("KAFKA_SECURE", "1")
-            .variable("KAFKA_FORMAT", format)
             .variable("KAFKA_SETTINGS", &settings.join(";"))
             .run()
             .await;

@@ -1,7 +1,9 @@
-//! Serves a producer's and a consumer's metrics to Prometheus, and prints advice.
+//! Serves a producer's and a consumer's metrics to Prometheus, and prints advice. Beside this
+//! file are alert rules, and a dashboard for Grafana.
 
+#[path = "../common/mod.rs"]
 mod common;
-#[path = "common/shutdown.rs"]
+#[path = "../common/shutdown.rs"]
 mod shutdown;
 
 use std::net::SocketAddr;
@@ -39,7 +41,11 @@ async fn work(producer: &Producer, consumer: &mut Consumer, topic: &str) -> klam
     loop {
         tokio::select! {
             _ = ticks.tick() => producer.send(Record::new(topic, "tick")).await?.detach(),
-            records = consumer.recv() => drop(records?),
+            records = consumer.recv() => match records {
+                // An outage is what the metrics are there to show.
+                Err(error) if !error.is_retriable() => return Err(error),
+                _ => {}
+            },
             _ = reviews.tick() => {
                 let latest = (producer.metrics(), consumer.metrics());
                 let advice = [latest.0.since(&earlier.0).advice(), latest.1.since(&earlier.1).advice()];
@@ -57,6 +63,7 @@ fn main() -> std::process::ExitCode {
         let client = args.cluster.connect(&[]).await?;
         let producer = client.producer().build()?;
         let mut consumer = client.consumer().assign(client.partitions(&args.topic).await?)?;
+        tokio::spawn(client.monitor().export([("service", "example")]));
         tokio::spawn(producer.monitor().export([("service", "example")]));
         tokio::spawn(consumer.monitor().export([("service", "example")]));
 

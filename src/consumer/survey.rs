@@ -1,0 +1,303 @@
+//! What a consumer has waiting, for the watchdog, and why.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::assignment::Assignment;
+use super::commit_queue::CommitQueue;
+use super::env::Env;
+use super::handlers::HandlerReport;
+use super::partition::Partition;
+use super::poll_timer::PollTimer;
+use super::progress::Unfinished;
+use super::subscription::Subscription;
+use crate::config::CommitMode;
+use crate::engine::{Excuse, Survey, Waiting, log};
+use crate::error::{Error, ErrorKind};
+use crate::group::Membership;
+use crate::health::{Cause, Reason, Status, Work};
+
+/// The parts of a consumer's state that say why its partitions wait.
+pub(super) struct Surveyor<'a> {
+    pub(super) env: &'a Env,
+    pub(super) commits: &'a CommitQueue,
+    pub(super) timer: &'a PollTimer,
+    pub(super) membership: Option<&'a Membership>,
+    pub(super) handlers: Option<HandlerReport>,
+    /// Whether any partition has records to hand out.
+    pub(super) has_ready: bool,
+    pub(super) now: Instant,
+}
+
+/// What a partition's reading waits for. Unlike a [`Reason`], it costs nothing to find.
+#[derive(Clone, Copy)]
+enum Obstacle {
+    Stopped,
+    /// The application has gone back to this offset again and again.
+    Repeats(i64),
+    /// It is working on the records that it was last given, or has yet to ask for any.
+    Turn,
+    Unfinished(Unfinished),
+    /// Its records wait for the application, or for a handler, behind other partitions'.
+    Queue,
+    Paused,
+    Revocation,
+    Failure,
+    /// Its reader, such as a partition's stream, has no room.
+    Reader,
+    OpenTransaction,
+    Broker,
+}
+
+impl Surveyor<'_> {
+    pub(super) fn subscription(&self, subscription: &Subscription, survey: &mut Survey<'_>) {
+        if let Some(membership) = self.membership.filter(|_| !subscription.topics().is_empty()) {
+            let waiting = membership.waiting().at_least(Status::Stuck, self.timer.is_absent());
+            survey.note(waiting, || match self.timer.is_absent() {
+                true => self.explain_turn(),
+                false => membership.explain_wait(),
+            });
+            if !membership.is_stable() {
+                survey.keep_unlisted();
+            }
+            for topic in subscription.topics() {
+                self.env.metadata.survey_topic(topic, survey);
+            }
+        }
+        if let Some(pattern) = subscription.pattern().filter(|_| subscription.topics().is_empty()) {
+            let (metadata, waiting) =
+                (&self.env.metadata, Waiting::new(Work::Topic(pattern.into()), None));
+            // It may well be meant for topics that are yet to come.
+            let excuse = if metadata.is_complete { Excuse::Always } else { Excuse::None };
+            survey.note(waiting.excused(excuse), || match &metadata.failure {
+                Some(error) => Reason::failing(error),
+                None if metadata.is_complete => {
+                    Reason::new(Cause::MissingTopic, "no topic matches the pattern")
+                }
+                None => Reason::new(Cause::NoAnswer, "no broker has listed the topics"),
+            });
+        }
+    }
+
+    pub(super) fn partitions(&self, assignment: &mut Assignment, survey: &mut Survey<'_>) {
+        assignment.change_each(|partition| {
+            let unfinished = partition.first_unfinished(self.env, self.timer.calls());
+            self.reading(partition, unfinished, survey);
+            self.commit(partition, survey);
+        });
+    }
+
+    /// For a consumer that closes in `Auto` mode: the error if a record that it has long held keeps
+    /// later ones from being committed. Nothing else would say that those come again.
+    pub(super) fn held_back(&self, assignment: &mut Assignment) -> Option<Error> {
+        let (mut failure, patience) = (None, *self.env.settings.common.stall_timeout / 3);
+        if self.commits.mode() != CommitMode::Auto {
+            return None;
+        }
+        assignment.change_each(|partition| {
+            let first = partition.first_unfinished(self.env, self.timer.calls());
+            let Some(record) =
+                first.filter(|_| partition.progress.has_overtaken_record(self.timer.calls()))
+            else {
+                return;
+            };
+            let (name, reason) = (partition.name(), self.explain_unfinished(partition, record));
+            let message = format_args!("the finished records of {name} will come again: {reason}");
+            let error = Error::new(ErrorKind::Unprocessed, message);
+            let error = error.with_partition(name).with_offset(record.offset);
+            if self.now >= record.handed_out_at + patience {
+                failure.get_or_insert(error.clone());
+            }
+            log!(warn, topic = error.topic(), %error, "a record is held as the consumer closes");
+        });
+        failure
+    }
+
+    fn reading(
+        &self,
+        partition: &Partition,
+        unfinished: Option<Unfinished>,
+        survey: &mut Survey<'_>,
+    ) {
+        let position = partition.position().map(|it| it.next);
+        let is_before = |end: Option<i64>| position.zip(end).map(|(at, end)| at < end);
+        let may_have_more = is_before(partition.ends().map(|it| it.high_watermark)) != Some(false)
+            || partition.retry().last_error().is_some()
+            || partition.lasting_error().is_some()
+            || self.env.ends.are_in_doubt(partition, self.now);
+        let wants_more = is_before(partition.stop_at()) != Some(false);
+        if unfinished.is_none() && !(may_have_more && wants_more) {
+            return;
+        }
+        let finished = unfinished.map(|it| it.offset).or(position);
+        let obstacle = self.obstacle(partition, unfinished, finished);
+        let excuse = match obstacle {
+            Obstacle::Turn => Excuse::Until(self.timer.deadline()),
+            Obstacle::Queue => Excuse::TakesTurns,
+            _ => Excuse::None,
+        };
+        let waiting = Waiting::new(Work::Reading(partition.name().clone()), finished)
+            .paced(self.pace(obstacle, partition))
+            .excused(excuse)
+            .at_least(Status::Degraded, matches!(obstacle, Obstacle::Stopped));
+        survey.note(waiting, || self.explain(obstacle, partition));
+    }
+
+    /// A broker may hold records back until it has `fetch.min.bytes` of them.
+    fn pace(&self, obstacle: Obstacle, partition: &Partition) -> Duration {
+        let is_gathering = matches!(obstacle, Obstacle::Broker)
+            && !self.env.ends.are_in_doubt(partition, self.now);
+        if is_gathering { *self.env.settings.consumer.fetch_max_wait } else { Duration::ZERO }
+    }
+
+    fn obstacle(
+        &self,
+        partition: &Partition,
+        unfinished: Option<Unfinished>,
+        finished: Option<i64>,
+    ) -> Obstacle {
+        let is_in_turn = self.timer.is_in_turn();
+        let is_readable = partition.lag(*self.env.settings.consumer.isolation_level) > Some(0);
+        let has_records = partition.buffer().is_some_and(|it| it.has_records());
+        let is_known = !self.env.ends.are_in_doubt(partition, self.now);
+        let waits_for_handler =
+            self.handlers.as_ref().is_some_and(|it| !it.busy.contains_key(partition.name()));
+        if let Some(offset) = partition.repeated_offset().filter(|it| Some(*it) == finished) {
+            return Obstacle::Repeats(offset);
+        }
+        match unfinished {
+            Some(_) if waits_for_handler => Obstacle::Queue,
+            Some(_) if self.env.is_transactional && is_in_turn => Obstacle::Turn,
+            Some(it) if is_in_turn && it.call == self.timer.calls() => Obstacle::Turn,
+            Some(it) => Obstacle::Unfinished(it),
+            None if partition.is_stopped() => Obstacle::Stopped,
+            None if partition.is_paused() => Obstacle::Paused,
+            None if partition.is_revoked() && is_in_turn => Obstacle::Turn,
+            None if partition.is_revoked() => Obstacle::Revocation,
+            None if partition.retry().last_error().is_some() && !has_records => Obstacle::Failure,
+            // Without records of its own, it may be waiting for the room that the others take.
+            None if has_records || (is_readable && is_known && self.has_ready) => {
+                match (is_in_turn, &self.handlers) {
+                    (_, Some(_)) => Obstacle::Queue,
+                    _ if !partition.takes_records() => Obstacle::Reader,
+                    (true, None) => Obstacle::Turn,
+                    (false, None) => Obstacle::Queue,
+                }
+            }
+            None if is_readable && waits_for_handler && !partition.takes_records() => {
+                Obstacle::Queue
+            }
+            None if is_known && !is_readable && finished.is_some() => Obstacle::OpenTransaction,
+            None => Obstacle::Broker,
+        }
+    }
+
+    fn explain(&self, obstacle: Obstacle, partition: &Partition) -> Reason {
+        let error = partition.lasting_error().or(partition.retry().last_error());
+        match (obstacle, error) {
+            (Obstacle::Stopped, Some(error)) => Reason::error(Cause::Stopped, error),
+            (Obstacle::Failure, Some(error)) => Reason::of_lookup(error),
+            (Obstacle::Stopped | Obstacle::Failure | Obstacle::Broker, _) => {
+                self.explain_broker(partition)
+            }
+            (Obstacle::Repeats(offset), _) => match &self.env.last_abort {
+                Some(abort) => Reason::error(Cause::Aborted, abort),
+                None => Reason::new(
+                    Cause::Rewound,
+                    format_args!("the application keeps going back to offset {offset}"),
+                ),
+            },
+            (Obstacle::Turn | Obstacle::Queue, _) if self.is_application_away() => {
+                self.explain_turn()
+            }
+            (Obstacle::Turn | Obstacle::Queue, _) => Reason::new(
+                Cause::SlowApplication,
+                "its records wait while the application is busy with others",
+            ),
+            (Obstacle::Unfinished(record), _) => self.explain_unfinished(partition, record),
+            (Obstacle::Paused, _) => Reason::new(Cause::Paused, "the application has paused it"),
+            (Obstacle::Revocation, _) => Reason::new(
+                Cause::Rebalancing,
+                "the group wants it back, and the application has not let go of it",
+            ),
+            (Obstacle::Reader, _) => {
+                Reason::new(Cause::NotReceiving, "the application does not read its stream")
+            }
+            (Obstacle::OpenTransaction, _) => {
+                let (first, end) = partition
+                    .ends()
+                    .map_or((0, 0), |it| (it.last_stable_offset, it.high_watermark));
+                let text = format_args!(
+                    "a transaction is open at offset {first}, and holds back {} offsets",
+                    end - first
+                );
+                Reason::new(Cause::OpenTransaction, text)
+            }
+        }
+    }
+
+    /// For long enough to be the cause of a problem.
+    fn is_application_away(&self) -> bool {
+        let patience = *self.env.settings.common.stall_timeout / 3;
+        self.handlers.is_none() && self.timer.away_for(self.now) >= patience
+    }
+
+    fn explain_turn(&self) -> Reason {
+        let (away, limit) = (self.timer.away_for(self.now).as_secs(), self.timer.limit());
+        let text = format_args!(
+            "the application has not asked for records for {away}s; max.poll.interval.ms is {limit:?}"
+        );
+        Reason::new(Cause::NotReceiving, text)
+    }
+
+    fn explain_unfinished(&self, partition: &Partition, record: Unfinished) -> Reason {
+        let (offset, age) = (record.offset, (self.now - record.handed_out_at).as_secs());
+        let failure = self.handlers.as_ref().and_then(|it| it.busy.get(partition.name())?.as_ref());
+        if let Some((_, error)) = failure.filter(|(failed, _)| *failed == offset) {
+            return Reason::error(Cause::UnfinishedRecord, error);
+        }
+        let state = match (&self.handlers, self.commits.mode()) {
+            (Some(_), _) => "its handler has not returned",
+            (None, CommitMode::Marked) => "is not marked done",
+            (None, CommitMode::Manual) => "no transaction has committed it",
+            (None, _) => "is still held: drop it, or keep a copy of its bytes instead",
+        };
+        let text = format_args!("the record at offset {offset} came {age}s ago, and {state}");
+        Reason::new(Cause::UnfinishedRecord, text)
+    }
+
+    fn explain_broker(&self, partition: &Partition) -> Reason {
+        let metadata = &self.env.metadata;
+        let leader = metadata.leader(partition.name());
+        let source =
+            leader.and_then(|it| metadata.destination(partition.source().unwrap_or(it.node)));
+        match source {
+            Err(error) => Reason::of_lookup(&error),
+            Ok(_) if partition.position().is_none() => {
+                Reason::new(Cause::NoAnswer, "the lookup of its position has not been answered")
+            }
+            Ok(broker) => {
+                // A pause is followed by a fetch that may be answered with the next pause.
+                let lately = self.now.checked_sub(Duration::from_secs(5)).unwrap_or(self.now);
+                self.env.cluster.traffic().explain_wait(&broker, lately, "consumer_byte_rate")
+            }
+        }
+    }
+
+    fn commit(&self, partition: &mut Partition, survey: &mut Survey<'_>) {
+        let committed = partition.commits.committed();
+        let wanted = self.commits.wanted(partition, self.timer.calls());
+        if wanted.is_none() || wanted == committed {
+            return;
+        }
+        let waiting = Waiting::new(Work::Commit(partition.name().clone()), committed);
+        survey.note(waiting.paced(self.commits.pace()), || {
+            match (self.commits.last_error().or(self.commits.last_failure()), self.membership) {
+                (Some(error), _) => Reason::failing(error),
+                (None, Some(membership)) => membership.explain_wait(),
+                (None, None) => Reason::new(Cause::NoAnswer, "the coordinator has not answered"),
+            }
+        });
+    }
+}
