@@ -70,7 +70,8 @@ impl Client {
     /// request and does not wait, so it suits a readiness probe.
     ///
     /// A handle that has ended with an error counts until it is dropped, and one that was closed does
-    /// not. The client itself is degraded while its last attempt to reach the cluster has failed.
+    /// not. The client itself is degraded for a minute after it has failed to reach the cluster, unless
+    /// it has succeeded since.
     pub fn health(&self) -> Health {
         self.cluster.overview().health()
     }

@@ -40,6 +40,12 @@ impl Health {
         Self::new([self.problems(), other.problems()].concat())
     }
 
+    /// For those who watch a handle from afar: that it was closed is no news.
+    pub(crate) fn unless_closed(&self) -> &[Problem] {
+        let was_closed = |it: &Problem| it.cause() == Cause::Ended && it.error().is_none();
+        if self.problems.iter().any(was_closed) { &[] } else { &self.problems }
+    }
+
     /// That of its worst problem.
     pub fn status(&self) -> Status {
         self.problems.first().map_or(Status::Healthy, Problem::status)
@@ -152,7 +158,7 @@ impl fmt::Display for Problem {
             Work::Commit(partition) => write!(f, "{owner} has not committed {partition}"),
             Work::Delivery(partition) => write!(f, "{owner} has not delivered to {partition}"),
             Work::Topic(topic) => write!(f, "{owner} has waited on topic {topic}"),
-            Work::Processing => write!(f, "{owner} has had no record acknowledged"),
+            Work::Processing => write!(f, "{owner} has finished no record"),
             Work::Transaction => write!(f, "{owner} has committed no transaction"),
             Work::Membership => write!(f, "{owner} has not been confirmed as a member"),
             Work::All => write!(f, "{owner} has not been able to work"),
@@ -225,11 +231,11 @@ pub enum Cause {
     /// Transactions are aborted.
     Aborted,
     /// The partition stays at a corrupt batch or without a valid offset until the application moves
-    /// it.
+    /// it, or `enable.gapless.guarantee` has stopped it.
     Stopped,
     /// The application has paused the partition.
     Paused,
-    /// The application keeps going back to the same offset.
+    /// The application keeps going back to the same offset, or releases every record.
     Rewound,
     /// The application, or a handler, has a record that it does not finish.
     UnfinishedRecord,

@@ -24,7 +24,10 @@ groups:
           summary: "A share consumer is stuck: {{ $labels.cause }}."
 
       - alert: KlammRecordsFailing
-        expr: increase(klamm_producer_failed_records_total[2m]) > 0
+        # An abort fails its records too, and may be routine.
+        expr: >-
+          increase(klamm_producer_failed_records_total[2m]) > 0
+          unless increase(klamm_producer_aborted_transactions_total[2m]) > 0
         labels: { severity: page }
         annotations:
           summary: Records have failed that a producer had accepted.

@@ -197,12 +197,12 @@ impl<'a> Search<'a> {
         // the luckiest of the settings as given.
         let mut winner = (start.clone(), repeats[repeats.len() - 1]);
         if best.0 != start {
-            let measure = self.try_out("all that was kept, again", &best.0).await.unwrap_or(best.1);
-            let has_won = repeats.iter().all(|given| self.goal.prefers(measure, *given));
-            self.note(if has_won { Note::Winner } else { Note::NoClearGain });
-            winner = if has_won { (best.0, measure) } else { winner };
+            let again = self.try_out("all that was kept, again", &best.0).await.ok();
+            let won = again.filter(|it| repeats.iter().all(|given| self.goal.prefers(*it, *given)));
+            self.note(if won.is_some() { Note::Winner } else { Note::NoClearGain });
+            winner = won.map_or(winner, |measure| (best.0, measure));
         }
-        let noise = Noise::of(&repeats, self.goal.rate.is_some());
+        let noise = Noise::of(&repeats, &self.goal);
         Ok(Findings { goal: self.goal, rows: self.rows, winner, noise })
     }
 

@@ -49,7 +49,7 @@ impl Admin {
         Self { cluster, settings: settings.common.clone(), isolation_level }
     }
 
-    /// Degraded while its client's last attempt to reach the cluster has failed. A call has a
+    /// Degraded while its client [fails to reach the cluster](crate::Client::health). A call has a
     /// deadline, so it cannot be stuck.
     pub fn health(&self) -> Health {
         self.cluster.overview().own_health()

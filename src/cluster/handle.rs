@@ -27,6 +27,8 @@ pub(crate) struct Cluster {
     parts: Arc<Parts>,
     /// That of the connections which are made through this value: one handle's, or the client's.
     traffic: Arc<Traffic>,
+    /// Held while the handle owes a broker a last push of its metrics.
+    pub(super) pushing: Arc<tokio::sync::Mutex<()>>,
 }
 
 struct Parts {
@@ -63,12 +65,18 @@ impl Cluster {
         let _refresher = AbortOnDrop(runtime.spawn(scope.wrap(refresher.run())).abort_handle());
         let overview = Arc::new(Overview::new(cache.clone(), traffic.clone()));
         let parts = Parts { runtime, connector, cache, general, incident, overview, _refresher };
-        Self { parts: Arc::new(parts), traffic }
+        Self { parts: Arc::new(parts), traffic, pushing: Arc::default() }
     }
 
     /// For a new handle, whose connections are counted on their own as well.
     pub(crate) fn for_handle(&self) -> Self {
-        Self { parts: self.parts.clone(), traffic: Arc::new(Traffic::within(self.traffic.clone())) }
+        let traffic = Arc::new(Traffic::within(self.traffic.clone()));
+        Self { parts: self.parts.clone(), traffic, pushing: Arc::default() }
+    }
+
+    /// For a handle that is closing. The process may end as soon as it has.
+    pub(crate) async fn await_last_push(&self) {
+        drop(self.pushing.lock().await);
     }
 
     pub(crate) fn traffic(&self) -> &Traffic {

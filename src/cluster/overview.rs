@@ -1,14 +1,18 @@
 //! The health and the figures of a client as a whole.
 
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::cache::Cache;
-use crate::health::{Cause, Checkup, Health, Problem, Reason, Status, Work};
+use crate::health::{Checkup, Health, Problem, Reason, Status, Work};
 use crate::metrics::{ClientMetrics, Source};
 use crate::net::Traffic;
 use crate::util::lock;
+
+/// A client that needs no metadata does not ask again, and the cluster may well be back.
+const FAILURE_FORGOTTEN: Duration = Duration::from_secs(60);
 
 pub(crate) struct Overview {
     cache: Arc<Cache>,
@@ -31,8 +35,11 @@ impl Overview {
     /// Whoever needs metadata has work waiting of its own, so this alone is never worse than degraded.
     pub(crate) fn own_health(&self) -> Health {
         let snapshot = self.cache.snapshot.get();
-        let failure = snapshot.failure.as_ref().zip(snapshot.failing_since);
-        Health::new(Vec::from_iter(failure.map(|(error, since)| Problem {
+        let failure = snapshot
+            .failure
+            .as_ref()
+            .zip(snapshot.failing.filter(|(_, last)| last.elapsed() < FAILURE_FORGOTTEN));
+        Health::new(Vec::from_iter(failure.map(|(error, (since, _))| Problem {
             status: Status::Degraded,
             owner: "the client".into(),
             work: Work::All,
@@ -44,12 +51,10 @@ impl Overview {
 
 impl Checkup for Overview {
     fn health(&self) -> Health {
-        let was_closed = |it: &Problem| it.cause() == Cause::Ended && it.error().is_none();
         let mut problems = self.own_health().problems().to_vec();
         let handles = lock(&self.handles).clone();
         for handle in handles.iter().filter_map(Weak::upgrade) {
-            problems
-                .extend(handle.health().problems().iter().filter(|it| !was_closed(it)).cloned());
+            problems.extend_from_slice(handle.health().unless_closed());
         }
         Health::new(problems)
     }

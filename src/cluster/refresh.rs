@@ -231,7 +231,8 @@ impl Refresher {
                 Err(error) => {
                     let known = Arc::make_mut(known);
                     (known.round, known.failure) = (round.number, Some(error));
-                    known.failing_since.get_or_insert(asked_at);
+                    known.failing =
+                        Some((known.failing.map_or(asked_at, |it| it.0), Instant::now()));
                     if !interests.is_empty() {
                         interests.request_full(Urgency::Soon);
                     }
@@ -271,7 +272,7 @@ impl Refresher {
             }
             let known = Arc::make_mut(known);
             (known.asked_at, known.takes_metrics) = (Some(asked_at), takes_metrics);
-            known.failing_since = None;
+            known.failing = None;
             round.is_full || !round.topics.is_empty()
         });
         drop(interests);

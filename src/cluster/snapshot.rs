@@ -155,8 +155,8 @@ pub(crate) struct Snapshot {
     pub(super) asked_at: Option<Instant>,
     /// Why the last refresh failed, if it did.
     pub(crate) failure: Option<Error>,
-    /// When the first of the refreshes that have failed in a row began.
-    pub(super) failing_since: Option<Instant>,
+    /// When the first of the refreshes that have failed in a row began, and when the last ended.
+    pub(super) failing: Option<(Instant, Instant)>,
     /// Whether the broker that last answered takes pushed metrics (KIP-714).
     pub(super) takes_metrics: bool,
     /// Whether `topics` has every topic of the cluster.

@@ -1,11 +1,12 @@
 //! Pushing a handle's metrics to a broker whose operator subscribes to them (KIP-714).
 //!
 //! Each handle is a client instance of its own, as in Java. It has a connection of its own for this,
-//! since subscriptions match on its `client.id`. Nothing here can fail or hold up the handle.
+//! since subscriptions match on its `client.id`. Nothing here can fail the handle.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::OwnedMutexGuard;
 use tokio::time::{sleep, timeout};
 
 use super::handle::Cluster;
@@ -23,7 +24,7 @@ use crate::wire::messages::*;
 const USUAL_INTERVAL: Duration = Duration::from_secs(300);
 /// The least that Kafka allows.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
-/// For the last push, which outlasts the handle.
+/// For the last push, which closing waits for.
 const FAREWELL: Duration = Duration::from_secs(1);
 
 type Labels = Vec<(&'static str, String)>;
@@ -54,14 +55,15 @@ pub(crate) fn watch_over<M: Machine, S: Standard>(
         timeout: *settings.request_timeout,
         instance_id: 0,
         subscription: None,
+        interval: USUAL_INTERVAL,
         pushed: S::default(),
     };
-    let engine = engine.clone();
+    let (engine, farewell) = (engine.clone(), FAREWELL.min(*settings.close_timeout));
     cluster.runtime().spawn(engine.scope().clone().wrap(async move {
         tokio::select! {
             biased;
-            () = engine.wait_for(|it| it.lifecycle().has_ended().then_some(())) => {
-                _ = timeout(FAREWELL, pusher.push(true)).await;
+            () = engine.wait_for(|it| (!it.lifecycle().is_running()).then_some(())) => {
+                _ = timeout(farewell, pusher.push(true)).await;
             }
             error = pusher.run() => emit!(info, %error, "metrics are no longer pushed"),
         }
@@ -78,7 +80,9 @@ struct Pusher<S> {
     /// Zero until a broker has given it one.
     instance_id: u128,
     /// `None` while nobody asks for any metric.
-    subscription: Option<GetTelemetrySubscriptionsResponse>,
+    subscription: Option<(GetTelemetrySubscriptionsResponse, OwnedMutexGuard<()>)>,
+    /// Between pushes, as the broker last said.
+    interval: Duration,
     /// As of the last push that was accepted.
     pushed: S,
 }
@@ -92,24 +96,24 @@ impl<S: Standard> Pusher<S> {
             while !snapshots.take().0.takes_metrics {
                 snapshots.changed().await;
             }
-            let outcome = async {
-                let interval = self.subscribe().await?;
-                backoff.reset();
-                self.follow_subscription(interval).await
-            };
-            match outcome.await {
+            match self.subscribe().await {
+                Ok(()) => backoff.reset(),
                 Err(error) if is_final(&error) => return error,
                 Err(error) => {
                     emit!(debug, %error, "asking which metrics to push failed");
-                    sleep(backoff.next_delay()).await;
+                    let is_early = error.code() == Some(ErrorCode::THROTTLING_QUOTA_EXCEEDED);
+                    sleep(if is_early { self.interval } else { backoff.next_delay() }).await;
+                    continue;
                 }
-                Ok(()) => {}
             }
+            if let Err(error) = self.follow_subscription().await {
+                return error;
+            }
+            self.subscription = None;
         }
     }
 
-    /// Returns the time between pushes.
-    async fn subscribe(&mut self) -> Result<Duration> {
+    async fn subscribe(&mut self) -> Result<()> {
         let request = GetTelemetrySubscriptionsRequest { client_instance_id: self.instance_id };
         let response = self.call(&request).await?;
         response.error_code.check()?;
@@ -117,35 +121,40 @@ impl<S: Standard> Pusher<S> {
             self.instance_id = response.client_instance_id;
         }
         let interval = Some(from_millis(response.push_interval_ms)).filter(|it| !it.is_zero());
-        self.subscription = Some(response).filter(|it| !it.requested_metrics.is_empty());
-        Ok(interval.unwrap_or(USUAL_INTERVAL).max(SHORTEST_INTERVAL))
+        self.interval = interval.unwrap_or(USUAL_INTERVAL).max(SHORTEST_INTERVAL);
+        if !response.requested_metrics.is_empty() {
+            self.subscription = Some((response, self.cluster.pushing.clone().lock_owned().await));
+        }
+        Ok(())
     }
 
     /// Returns when it is time to ask for the subscription again.
-    async fn follow_subscription(&mut self, interval: Duration) -> Result<()> {
+    async fn follow_subscription(&mut self) -> Result<()> {
         if self.subscription.is_none() {
-            sleep(interval).await;
+            sleep(self.interval).await;
             return Ok(());
         }
         // Clients that start together must not push together.
-        sleep(interval.mul_f64(0.5 + fastrand::f64())).await;
+        sleep(self.interval.mul_f64(0.5 + fastrand::f64())).await;
         loop {
-            match self.push(false).await {
-                Err(error) if error.code() == Some(ErrorCode::UNKNOWN_SUBSCRIPTION_ID) => {
-                    self.subscription = None;
-                    return Ok(());
+            if let Err(error) = self.push(false).await {
+                emit!(debug, %error, "pushing metrics failed");
+                match error.code() {
+                    _ if is_final(&error) => return Err(error),
+                    // If it was too large, only another subscription will help.
+                    Some(ErrorCode::UNKNOWN_SUBSCRIPTION_ID | ErrorCode::TELEMETRY_TOO_LARGE) => {
+                        return Ok(());
+                    }
+                    _ => {}
                 }
-                Err(error) if is_final(&error) => return Err(error),
-                Err(error) => emit!(debug, %error, "pushing metrics failed"),
-                Ok(()) => {}
             }
-            sleep(interval).await;
+            sleep(self.interval).await;
         }
     }
 
     /// Uncompressed, which every broker takes: there are only a few kilobytes.
     async fn push(&mut self, terminating: bool) -> Result<()> {
-        let Some(subscription) = &self.subscription else { return Ok(()) };
+        let Some((subscription, _)) = &self.subscription else { return Ok(()) };
         let ((latest, labels), is_delta) = ((self.read)(), subscription.delta_temporality);
         let (recent, _) = latest.period_since(&self.pushed);
         let (totals, period) = match is_delta {

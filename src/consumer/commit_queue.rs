@@ -73,8 +73,6 @@ pub(super) struct CommitQueue {
     /// No pending commit runs out of time before this.
     next_expiry: Due,
     retry: RetryState,
-    /// Why the last commit to have an outcome failed, if it did.
-    last_failure: Option<Error>,
     pub(super) renewals: Renewals,
 }
 
@@ -94,7 +92,6 @@ impl CommitQueue {
             time_limit: *env.settings.common.api_timeout,
             next_expiry: Due::Never,
             retry: env.retries.unlogged().start(),
-            last_failure: None,
             renewals: Renewals::new(renewer, is_member, *consumer.group_protocol),
         }
     }
@@ -115,10 +112,6 @@ impl CommitQueue {
         self.retry.last_error()
     }
 
-    pub(super) fn last_failure(&self) -> Option<&Error> {
-        self.last_failure.as_ref()
-    }
-
     /// For how long what is done may rightly wait for its commit.
     pub(super) fn pace(&self) -> Duration {
         if self.mode == CommitMode::Manual { Duration::ZERO } else { self.interval }
@@ -127,7 +120,11 @@ impl CommitQueue {
     /// The offset that the group should get for a partition, if any.
     pub(super) fn wanted(&self, partition: &mut Partition, calls: u64) -> Option<i64> {
         if self.mode == CommitMode::Manual || partition.position().is_none() {
-            return partition.commits.furthest_request();
+            // A transaction may have committed a later one since.
+            let is_owed = |it: &i64| {
+                Some(*it) > partition.commits.committed() || self.is_pending(partition.name())
+            };
+            return partition.commits.furthest_request().filter(is_owed);
         }
         let done = partition.progress.done(calls)?;
         Some(partition.commits.at_least(done).next)
@@ -268,8 +265,8 @@ impl CommitQueue {
         let late =
             self.pending.iter().filter(|(_, pending)| now >= pending.since + self.time_limit);
         for name in Vec::from_iter(late.map(|(name, _)| name.clone())) {
-            assignment.change(&name, |partition| partition.commits.doubt());
             let error = api_timeout(&env.settings.common, "it", self.last_error().cloned());
+            assignment.change(&name, |partition| partition.commits.doubt(&error));
             self.resolve(&name, u64::MAX, Err(error), env);
         }
         self.next_expiry =
@@ -318,11 +315,11 @@ impl CommitQueue {
             if let Some(mut partition) =
                 assignment.get_mut(&name).filter(|it| it.topic_id() == topic_id)
             {
-                match result {
+                match &result {
                     Ok(()) => {
                         self.renewals.confirm(&mut partition, Offset::from(&offset), self.mode, now)
                     }
-                    Err(_) => partition.commits.doubt(),
+                    Err(error) => partition.commits.doubt(error),
                 }
             }
             self.resolve(&name, batch.up_to, result, env);
@@ -354,7 +351,6 @@ impl CommitQueue {
         let result = result.map_err(|error| commit_failure(name, error));
         env.metrics.commits += u64::from(result.is_ok());
         env.metrics.failed_commits += u64::from(result.is_err());
-        self.last_failure = result.clone().err();
         let mut is_awaited = false;
         for (_, tally) in pending.tallies.extract_if(.., |(number, _)| *number <= up_to) {
             is_awaited |= tally.is_awaited();

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use super::baseline::InitialPartitions;
 use super::progress::{Offset, Unfinished};
 use crate::cluster::rpc::CommittedOffset;
+use crate::error::Error;
 
 #[derive(Default)]
 pub(super) struct CommitState {
@@ -15,6 +16,8 @@ pub(super) struct CommitState {
     stored: Option<Offset>,
     /// What it was last known to have, even if that is now in doubt.
     committed: Option<i64>,
+    /// That of the last commit, if it failed.
+    failure: Option<Error>,
     /// The first record that was handed out and that no transaction has committed, and where such
     /// records end.
     uncommitted: Option<Box<(Unfinished, i64)>>,
@@ -35,6 +38,10 @@ impl CommitState {
 
     pub(super) fn committed(&self) -> Option<i64> {
         self.committed
+    }
+
+    pub(super) fn failure(&self) -> Option<&Error> {
+        self.failure.as_ref()
     }
 
     pub(super) fn furthest_request(&self) -> Option<i64> {
@@ -101,12 +108,12 @@ impl CommitState {
 
     pub(super) fn confirm(&mut self, stored: Offset) {
         (self.stored, self.offered) = (Some(stored), None);
-        self.committed = Some(stored.next);
+        (self.committed, self.failure) = (Some(stored.next), None);
     }
 
     /// An attempt may have got through, so what the group has is no longer known.
-    pub(super) fn doubt(&mut self) {
-        self.stored = None;
+    pub(super) fn doubt(&mut self, failure: &Error) {
+        (self.stored, self.failure) = (None, Some(failure.clone()));
     }
 
     pub(super) fn seek(&mut self) {

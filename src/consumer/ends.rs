@@ -58,7 +58,10 @@ impl EndsRefresh {
     /// The time since the partition's ends were last known to be right.
     fn age(&self, partition: &Partition, now: Instant) -> Option<Duration> {
         let told_at = partition.ends()?.as_of;
-        let source = partition.source().filter(|_| partition.is_being_fetched());
+        // A follower that has fallen behind knows no better.
+        let source = partition
+            .source()
+            .filter(|_| partition.is_being_fetched() && !partition.has_follower());
         let vouched_at = source.and_then(|node| self.answered_at.get(&node));
         let known_until = vouched_at.map_or(told_at, |at| told_at.max(*at + self.long_poll));
         Some(now.saturating_duration_since(known_until))

@@ -26,6 +26,8 @@ pub(super) struct Env {
     pub(super) events: Events,
     pub(super) ends: EndsRefresh,
     pub(super) handlers: Option<Weak<dyn Handlers>>,
+    /// Whether a tool marks its records, so that those can be followed even without a group.
+    pub(super) follows_marks: bool,
     /// Whether its records are finished only once a transaction has committed them.
     pub(super) is_transactional: bool,
     /// Why the transaction of its last records was aborted, if it was.
@@ -45,6 +47,7 @@ impl Env {
             events: Events::default(),
             ends: EndsRefresh::new(&settings),
             handlers: None,
+            follows_marks: false,
             is_transactional: false,
             last_abort: None,
             metrics: ConsumerMetrics::default(),

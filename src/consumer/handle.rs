@@ -484,6 +484,7 @@ impl Consumer {
     pub async fn close(self) -> Result<()> {
         let shared = self.shared.clone();
         drop(self);
+        shared.cluster.await_last_push().await;
         shared.wait_for(State::outcome).await
     }
 
@@ -508,8 +509,9 @@ impl Consumer {
         self.shared.clone()
     }
 
-    pub(crate) fn attach_handlers(&self, handlers: Weak<dyn Handlers>) {
-        self.shared.lock().attach_handlers(handlers);
+    /// For a tool that sees to it that each record is marked, even if there is no group to commit to.
+    pub(crate) fn follow_marks(&self, handlers: Option<Weak<dyn Handlers>>) {
+        self.shared.lock().follow_marks(handlers);
     }
 
     /// Notes why the transaction of its last records was aborted, or that it was not.

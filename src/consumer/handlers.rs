@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use tokio::time::Instant;
+
 use crate::error::Error;
 use crate::metrics::HandlerMetrics;
 use crate::types::TopicPartition;
@@ -13,7 +15,13 @@ pub(crate) trait Handlers: Send + Sync {
 
 pub(crate) struct HandlerReport {
     pub(crate) metrics: HandlerMetrics,
-    /// The partitions that have a handler running. For those in which one waits to be tried again,
-    /// the first such offset and its error.
-    pub(crate) busy: BTreeMap<TopicPartition, Option<(i64, Error)>>,
+    pub(crate) busy: BTreeMap<TopicPartition, Busy>,
+}
+
+/// A partition that has a handler running.
+pub(crate) struct Busy {
+    /// When the oldest of them began.
+    pub(crate) since: Instant,
+    /// The first offset whose handler has failed and is still being worked on, and its error.
+    pub(crate) failure: Option<(i64, Error)>,
 }

@@ -253,8 +253,7 @@ impl Ownership {
             return;
         }
         let round = parts.env.cluster.request_refresh(Urgency::Now);
-        let mode =
-            if parts.env.handlers.is_some() { CommitMode::Marked } else { parts.commits.mode() };
+        let mode = if parts.env.follows_marks { CommitMode::Marked } else { parts.commits.mode() };
         for name in &partitions {
             let mut partition = Partition::new(name.clone(), mode, parts.env, parts.now);
             partition.await_round(round);

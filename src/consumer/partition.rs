@@ -17,6 +17,7 @@ use super::fetch_buffer::FetchBuffer;
 use super::flow::{Credit, EndState};
 use super::index::{FetchNeed, Needs};
 use super::progress::{AssignmentEpoch, Offset, Progress, Unfinished};
+use super::rewinds::Rewinds;
 use super::session::{FetchPosition, Wanted};
 use crate::cluster::rpc::LATEST;
 use crate::cluster::{Leader, Urgency};
@@ -116,8 +117,7 @@ pub(super) struct Partition {
     /// As a fetch or a lookup last said. Only figures go by them, since a lookup's may be ahead of the
     /// replica that is read from.
     ends: Option<LogEnds>,
-    /// The offset that it last went back to, and how often in a row.
-    rewinds: (i64, u32),
+    rewinds: Rewinds,
     caught_up_at: Option<i64>,
     /// When it was assigned, or last had something handed out.
     moved_at: Instant,
@@ -143,7 +143,7 @@ impl Partition {
             retry: env.retries.start(),
             log_end: None,
             ends: None,
-            rewinds: (0, 0),
+            rewinds: Rewinds::default(),
             caught_up_at: None,
             moved_at: now,
             progress: Progress::new(mode),
@@ -195,18 +195,16 @@ impl Partition {
 
     /// `calls` counts the application's calls to receive.
     pub(super) fn set_position(&mut self, position: Offset, calls: u64) {
-        if self.position().is_some_and(|earlier| position.next < earlier.next) {
-            let before = if self.rewinds.0 == position.next { self.rewinds.1 } else { 0 };
-            self.rewinds = (position.next, before.saturating_add(1));
+        if let Some(earlier) = self.position().filter(|earlier| position.next < earlier.next) {
+            self.rewinds.add(position.next..earlier.next, Instant::now());
         }
         self.move_to(Reading::At(FetchBuffer::new(position)));
         self.progress.seek(position, calls);
         self.commits.seek();
     }
 
-    /// The offset that it has gone back to more than once in a row, if there is one.
-    pub(super) fn repeated_offset(&self) -> Option<i64> {
-        (self.rewinds.1 > 1).then_some(self.rewinds.0)
+    pub(super) fn rewinds(&self) -> &Rewinds {
+        &self.rewinds
     }
 
     /// The first record that the application has yet to finish. An explicit commit finishes all before

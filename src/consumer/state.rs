@@ -456,9 +456,8 @@ impl State {
 
     // Monitoring
 
-    /// Handlers mark their records, so that is followed even without a group to commit to.
-    pub(super) fn attach_handlers(&mut self, handlers: Weak<dyn Handlers>) {
-        self.env.handlers = Some(handlers);
+    pub(super) fn follow_marks(&mut self, handlers: Option<Weak<dyn Handlers>>) {
+        (self.env.follows_marks, self.env.handlers) = (true, handlers);
         self.assignment.change_each(|partition| partition.progress.mode = CommitMode::Marked);
     }
 

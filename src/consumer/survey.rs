@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::assignment::Assignment;
 use super::commit_queue::CommitQueue;
 use super::env::Env;
-use super::handlers::HandlerReport;
+use super::handlers::{Busy, HandlerReport};
 use super::partition::Partition;
 use super::poll_timer::PollTimer;
 use super::progress::Unfinished;
@@ -17,6 +17,7 @@ use crate::engine::{Excuse, Survey, Waiting, log};
 use crate::error::{Error, ErrorKind};
 use crate::group::Membership;
 use crate::health::{Cause, Reason, Status, Work};
+use crate::metrics::MembershipState;
 
 /// The parts of a consumer's state that say why its partitions wait.
 pub(super) struct Surveyor<'a> {
@@ -58,7 +59,7 @@ impl Surveyor<'_> {
                 true => self.explain_turn(),
                 false => membership.explain_wait(),
             });
-            if !membership.is_stable() {
+            if !membership.is_stable() || membership.state(self.now) != MembershipState::Member {
                 survey.keep_unlisted();
             }
             for topic in subscription.topics() {
@@ -109,7 +110,9 @@ impl Surveyor<'_> {
             if self.now >= record.handed_out_at + patience {
                 failure.get_or_insert(error.clone());
             }
-            log!(warn, topic = error.topic(), %error, "a record is held as the consumer closes");
+            if self.now >= record.handed_out_at + self.commits.pace().min(patience) {
+                log!(warn, topic = error.topic(), %error, "a record is held as the consumer closes");
+            }
         });
         failure
     }
@@ -127,17 +130,21 @@ impl Surveyor<'_> {
             || partition.lasting_error().is_some()
             || self.env.ends.are_in_doubt(partition, self.now);
         let wants_more = is_before(partition.stop_at()) != Some(false);
-        if unfinished.is_none() && !(may_have_more && wants_more) {
+        let finished = unfinished.map(|it| it.offset).or(position);
+        let committed = partition.commits.committed();
+        let repeated =
+            partition.rewinds().repeated_offset(finished, committed, |at| survey.is_recent(at));
+        if unfinished.is_none() && repeated.is_none() && !(may_have_more && wants_more) {
             return;
         }
-        let finished = unfinished.map(|it| it.offset).or(position);
-        let obstacle = self.obstacle(partition, unfinished, finished);
+        let obstacle =
+            repeated.map_or_else(|| self.obstacle(partition, unfinished), Obstacle::Repeats);
         let excuse = match obstacle {
             Obstacle::Turn => Excuse::Until(self.timer.deadline()),
             Obstacle::Queue => Excuse::TakesTurns,
             _ => Excuse::None,
         };
-        let waiting = Waiting::new(Work::Reading(partition.name().clone()), finished)
+        let waiting = Waiting::new(Work::Reading(partition.name().clone()), repeated.or(finished))
             .paced(self.pace(obstacle, partition))
             .excused(excuse)
             .at_least(Status::Degraded, matches!(obstacle, Obstacle::Stopped));
@@ -151,21 +158,12 @@ impl Surveyor<'_> {
         if is_gathering { *self.env.settings.consumer.fetch_max_wait } else { Duration::ZERO }
     }
 
-    fn obstacle(
-        &self,
-        partition: &Partition,
-        unfinished: Option<Unfinished>,
-        finished: Option<i64>,
-    ) -> Obstacle {
+    fn obstacle(&self, partition: &Partition, unfinished: Option<Unfinished>) -> Obstacle {
         let is_in_turn = self.timer.is_in_turn();
         let is_readable = partition.lag(*self.env.settings.consumer.isolation_level) > Some(0);
         let has_records = partition.buffer().is_some_and(|it| it.has_records());
         let is_known = !self.env.ends.are_in_doubt(partition, self.now);
-        let waits_for_handler =
-            self.handlers.as_ref().is_some_and(|it| !it.busy.contains_key(partition.name()));
-        if let Some(offset) = partition.repeated_offset().filter(|it| Some(*it) == finished) {
-            return Obstacle::Repeats(offset);
-        }
+        let waits_for_handler = self.handlers.is_some() && self.busy(partition).is_none();
         match unfinished {
             Some(_) if waits_for_handler => Obstacle::Queue,
             Some(_) if self.env.is_transactional && is_in_turn => Obstacle::Turn,
@@ -179,16 +177,17 @@ impl Surveyor<'_> {
             // Without records of its own, it may be waiting for the room that the others take.
             None if has_records || (is_readable && is_known && self.has_ready) => {
                 match (is_in_turn, &self.handlers) {
-                    (_, Some(_)) => Obstacle::Queue,
-                    _ if !partition.takes_records() => Obstacle::Reader,
+                    (false, None) if !partition.takes_records() => Obstacle::Reader,
                     (true, None) => Obstacle::Turn,
-                    (false, None) => Obstacle::Queue,
+                    _ => Obstacle::Queue,
                 }
             }
             None if is_readable && waits_for_handler && !partition.takes_records() => {
                 Obstacle::Queue
             }
-            None if is_known && !is_readable && finished.is_some() => Obstacle::OpenTransaction,
+            None if is_known && !is_readable && partition.position().is_some() => {
+                Obstacle::OpenTransaction
+            }
             None => Obstacle::Broker,
         }
     }
@@ -211,11 +210,13 @@ impl Surveyor<'_> {
             (Obstacle::Turn | Obstacle::Queue, _) if self.is_application_away() => {
                 self.explain_turn()
             }
-            (Obstacle::Turn | Obstacle::Queue, _) => Reason::new(
+            (Obstacle::Unfinished(record), _) if !self.has_just_begun(partition, record) => {
+                self.explain_unfinished(partition, record)
+            }
+            (Obstacle::Turn | Obstacle::Queue | Obstacle::Unfinished(_), _) => Reason::new(
                 Cause::SlowApplication,
-                "its records wait while the application is busy with others",
+                "its records have waited while the application was busy with others",
             ),
-            (Obstacle::Unfinished(record), _) => self.explain_unfinished(partition, record),
             (Obstacle::Paused, _) => Reason::new(Cause::Paused, "the application has paused it"),
             (Obstacle::Revocation, _) => Reason::new(
                 Cause::Rebalancing,
@@ -243,6 +244,16 @@ impl Surveyor<'_> {
         self.handlers.is_none() && self.timer.away_for(self.now) >= patience
     }
 
+    fn busy(&self, partition: &Partition) -> Option<&Busy> {
+        self.handlers.as_ref()?.busy.get(partition.name())
+    }
+
+    /// Whether the work on a record is too young to be the cause of a problem.
+    fn has_just_begun(&self, partition: &Partition, record: Unfinished) -> bool {
+        let began = self.busy(partition).map_or(record.handed_out_at, |it| it.since);
+        self.now < began + *self.env.settings.common.stall_timeout / 6
+    }
+
     fn explain_turn(&self) -> Reason {
         let (away, limit) = (self.timer.away_for(self.now).as_secs(), self.timer.limit());
         let text = format_args!(
@@ -253,14 +264,15 @@ impl Surveyor<'_> {
 
     fn explain_unfinished(&self, partition: &Partition, record: Unfinished) -> Reason {
         let (offset, age) = (record.offset, (self.now - record.handed_out_at).as_secs());
-        let failure = self.handlers.as_ref().and_then(|it| it.busy.get(partition.name())?.as_ref());
+        let failure = self.busy(partition).and_then(|it| it.failure.as_ref());
         if let Some((_, error)) = failure.filter(|(failed, _)| *failed == offset) {
             return Reason::error(Cause::UnfinishedRecord, error);
         }
         let state = match (&self.handlers, self.commits.mode()) {
             (Some(_), _) => "its handler has not returned",
             (None, CommitMode::Marked) => "is not marked done",
-            (None, CommitMode::Manual) => "no transaction has committed it",
+            _ if self.env.is_transactional => "no transaction has committed it",
+            (None, CommitMode::Manual) => "has not been taken from its stream",
             (None, _) => "is still held: drop it, or keep a copy of its bytes instead",
         };
         let text = format_args!("the record at offset {offset} came {age}s ago, and {state}");
@@ -277,6 +289,10 @@ impl Surveyor<'_> {
             Ok(_) if partition.position().is_none() => {
                 Reason::new(Cause::NoAnswer, "the lookup of its position has not been answered")
             }
+            Ok(follower) if partition.has_follower() => Reason::new(
+                Cause::NoAnswer,
+                format_args!("{follower}, the follower that it is read from, is silent or behind"),
+            ),
             Ok(broker) => {
                 // A pause is followed by a fetch that may be answered with the next pause.
                 let lately = self.now.checked_sub(Duration::from_secs(5)).unwrap_or(self.now);
@@ -293,7 +309,7 @@ impl Surveyor<'_> {
         }
         let waiting = Waiting::new(Work::Commit(partition.name().clone()), committed);
         survey.note(waiting.paced(self.commits.pace()), || {
-            match (self.commits.last_error().or(self.commits.last_failure()), self.membership) {
+            match (self.commits.last_error().or(partition.commits.failure()), self.membership) {
                 (Some(error), _) => Reason::failing(error),
                 (None, Some(membership)) => membership.explain_wait(),
                 (None, None) => Reason::new(Cause::NoAnswer, "the coordinator has not answered"),

@@ -18,6 +18,8 @@ use crate::health::{Cause, Health, Problem, Reason, Status, Work};
 /// How often a stall that goes on is warned of again.
 const REMINDER: Duration = Duration::from_secs(300);
 
+const BLOCKED: &str = "its runtime has not run its tasks; move blocking work to spawn_blocking";
+
 /// One piece of work that is waiting.
 pub(crate) struct Waiting {
     work: Work,
@@ -63,6 +65,8 @@ impl Waiting {
 struct Watched {
     progress: Option<i64>,
     since: Instant,
+    /// When it last had an excuse. If it was waiting for its turn, that may take as long as any work.
+    excused_at: Instant,
     /// Only an advance improves it.
     status: Status,
     /// The number of the last survey that listed it.
@@ -103,7 +107,8 @@ impl Survey<'_> {
         self.now < time + self.watchdog.limit / 2
     }
 
-    /// Remembers work that is not listed this time. If it comes back as it was, it has not advanced.
+    /// For a rebalance. Work that is not listed this time keeps its verdict, and if it comes back as it
+    /// was, it has not advanced.
     pub(crate) fn keep_unlisted(&mut self) {
         self.keeps_unlisted = true;
     }
@@ -111,7 +116,13 @@ impl Survey<'_> {
     pub(crate) fn note(&mut self, waiting: Waiting, explain: impl FnOnce() -> Reason) {
         let (watchdog, now, progress) = (&mut *self.watchdog, self.now, waiting.progress);
         let limit = watchdog.limit;
-        let fresh = Watched { progress, since: now, status: Status::Healthy, listed_in: 0 };
+        let fresh = Watched {
+            progress,
+            since: now,
+            excused_at: now,
+            status: Status::Healthy,
+            listed_in: 0,
+        };
         let watched = watchdog.watched.entry(waiting.work.clone()).or_insert(fresh);
         if progress.is_some() && progress != watched.progress {
             *watched = fresh;
@@ -121,11 +132,14 @@ impl Survey<'_> {
         }
         watched.listed_in = watchdog.surveys;
         let is_excused = match waiting.excuse {
-            Excuse::None => false,
+            Excuse::None => now < watched.excused_at + limit,
             Excuse::Until(time) => now < time,
             Excuse::TakesTurns => now < watchdog.read_at + limit,
             Excuse::Always => true,
         };
+        if waiting.excuse != Excuse::None {
+            watched.excused_at = now;
+        }
         let by_time = match (now - watched.since).saturating_sub(waiting.grace) {
             waited if waited >= limit && !is_excused => Status::Stuck,
             waited if waited >= limit / 3 => Status::Degraded,
@@ -160,12 +174,20 @@ impl ProgressWatchdog {
     }
 
     pub(super) fn survey(&mut self, list: impl FnOnce(&mut Survey<'_>), now: Instant) {
+        self.allow_for_lateness(now);
         (self.surveys, self.surveyed_at) = (self.surveys + 1, now);
         let mut survey =
             Survey { watchdog: self, problems: Vec::new(), keeps_unlisted: false, now };
         list(&mut survey);
-        let Survey { problems, keeps_unlisted, .. } = survey;
-        if !keeps_unlisted {
+        let Survey { mut problems, keeps_unlisted, .. } = survey;
+        if keeps_unlisted {
+            let is_away = |it: &&Problem| {
+                let is_unlisted =
+                    self.watched.get(&it.work).is_some_and(|it| it.listed_in < self.surveys);
+                is_unlisted && matches!(it.work, Work::Reading(_))
+            };
+            problems.extend(self.health.problems().iter().filter(is_away).cloned());
+        } else {
             let before = self.watched.len();
             self.watched.retain(|_, it| it.listed_in == self.surveys);
             // A partition that was read to its end has advanced too.
@@ -174,6 +196,24 @@ impl ProgressWatchdog {
         if !problems.is_empty() || !self.health.is_healthy() {
             let earlier = std::mem::replace(&mut self.health, Health::new(problems));
             self.log_change(earlier.status(), now);
+        }
+    }
+
+    /// If the runtime was blocked, no answer could be taken in, and brokers must not get the blame.
+    fn allow_for_lateness(&mut self, now: Instant) {
+        let lateness = now.saturating_duration_since(self.next_survey());
+        if lateness < self.limit / 3 {
+            return;
+        }
+        self.read_at += lateness;
+        for watched in self.watched.values_mut().filter(|it| it.status == Status::Healthy) {
+            watched.since += lateness;
+        }
+        self.watched.values_mut().for_each(|watched| watched.excused_at += lateness);
+        if lateness >= self.limit {
+            let (owner, cause, time) =
+                (self.owner.clone(), Cause::BlockedRuntime.name(), lateness.as_secs());
+            log!(warn, cause, "{owner} was stuck for {time}s: {BLOCKED}");
         }
     }
 
@@ -215,8 +255,8 @@ impl ProgressWatchdog {
             silence if silence >= self.limit / 3 => Status::Degraded,
             _ => return self.health.clone(),
         };
-        let text = "its runtime has not run its tasks; move blocking work to spawn_blocking";
-        of_all(status, self.surveyed_at, Reason::new(Cause::BlockedRuntime, text)).and(&self.health)
+        of_all(status, self.surveyed_at, Reason::new(Cause::BlockedRuntime, BLOCKED))
+            .and(&self.health)
     }
 }
 
@@ -273,7 +313,7 @@ mod tests {
     #[test]
     fn work_that_comes_back_as_it_was_has_not_advanced() {
         let found = verdicts(|survey, second| match second {
-            5..20 => survey.keep_unlisted(),
+            5..20 | 50..60 => survey.keep_unlisted(),
             _ => survey.note(reading(0, Some(7)), why),
         });
         assert_eq!(found, [(20, Degraded), (30, Stuck)]);

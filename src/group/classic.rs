@@ -19,7 +19,7 @@ use crate::engine::Due;
 use crate::error::{Error, ErrorCode, Result};
 use crate::net::Failure;
 use crate::types::TopicPartition;
-use crate::util::millis;
+use crate::util::{LogScope, millis};
 use crate::wire::messages::*;
 
 const PROTOCOL_TYPE: &str = "consumer";
@@ -127,7 +127,8 @@ async fn assign(
 async fn off_the_workers<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    tokio::task::spawn_blocking(work)
+    let scope = LogScope::current();
+    tokio::task::spawn_blocking(move || scope.run(work))
         .await
         .map_err(|_| Error::config("the assignor panicked").fatal())?
 }

@@ -68,7 +68,8 @@ pub enum BrokerState {
     Connecting,
     /// At least one is open.
     Connected,
-    /// None is open, and the last attempt has failed. Half a minute after that, it is idle.
+    /// A dial or a connection has failed, and nothing has connected or been answered since. That is
+    /// forgotten after half a minute without an attempt.
     Down,
 }
 

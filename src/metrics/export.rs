@@ -185,12 +185,13 @@ fn level(status: Status) -> f64 {
 
 impl Export for Health {
     fn export(&self, earlier: &Self, series: Series<'_>) {
-        series.set("", &[], level(self.status()));
-        let duration = self.problems().first().map(|it| it.duration()).unwrap_or_default();
+        let problems = self.unless_closed();
+        series.set("", &[], level(problems.first().map_or(Status::Healthy, |it| it.status())));
+        let duration = problems.first().map(|it| it.duration()).unwrap_or_default();
         series.set("_stalled_seconds", &[], duration.as_secs_f64());
-        let problems = self.problems().iter().chain(earlier.problems());
-        for cause in BTreeSet::from_iter(problems.map(|it| it.cause())) {
-            let worst = self.problems().iter().find(|it| it.cause() == cause);
+        let causes = problems.iter().chain(earlier.unless_closed()).map(|it| it.cause());
+        for cause in BTreeSet::from_iter(causes) {
+            let worst = problems.iter().find(|it| it.cause() == cause);
             let status = worst.map_or(Status::Healthy, |it| it.status());
             series.set("_causes", &[Label::new("cause", cause.name())], level(status));
         }
@@ -252,7 +253,8 @@ impl Export for BrokerMetrics {
         ];
         series.set("_down", &labels, u8::from(self.state == BrokerState::Down).into());
         series.set("_open_connections", &labels, self.open_connections as f64);
-        let round_trip = self.round_trip.map_or(f64::NAN, |it| it.as_secs_f64());
+        let round_trip = self.round_trip.filter(|_| self.state == BrokerState::Connected);
+        let round_trip = round_trip.map_or(f64::NAN, |it| it.as_secs_f64());
         series.set("_round_trip_seconds", &labels, round_trip);
         let counts = [
             ("_connections", self.connections, earlier.connections),

@@ -104,8 +104,9 @@ impl Traffic {
 impl Account {
     fn state(&self, now: Instant) -> BrokerState {
         match (self.metrics.open_connections, self.dials, self.failed_at) {
+            // A connection that is idle would not notice.
+            (_, dials, Some(at)) if dials > 0 || now < at + FAILURE_FORGOTTEN => BrokerState::Down,
             (1.., _, _) => BrokerState::Connected,
-            (0, dials, Some(at)) if dials > 0 || now < at + FAILURE_FORGOTTEN => BrokerState::Down,
             (0, 1.., _) => BrokerState::Connecting,
             (0, 0, _) => BrokerState::Idle,
         }

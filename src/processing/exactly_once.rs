@@ -219,7 +219,7 @@ impl ExactlyOnce {
             // From here on it goes through even if this future is dropped.
             (self.renew_at, self.has_renewed) = (Some(Instant::now() + RENEWAL_INTERVAL), true);
             let assignment = self.consumer.assignment().into_iter().collect();
-            transaction?.commit_with(self.consumer.group_offsets_with([], &assignment)?).await
+            transaction?.renew(self.consumer.group_offsets_with([], &assignment)?).await
         };
         match renewal.await {
             Err(error) if error.is_fatal() => return Err(error),

@@ -99,16 +99,19 @@ impl ProducerBuilder {
         settings.check()?;
         profile
             .inspect(|profile| profile.apply_to_producer(&mut settings.producer, &settings.common));
-        let producer = &settings.producer;
+        let (producer, client_id) = (&settings.producer, settings.common.client_id.as_str());
         producer.check_together(&settings.common)?;
         if let Some(obstacle) = producer.obstacle_to_idempotence().filter(|_| *producer.idempotence)
         {
-            tracing::info!("{obstacle} turns idempotence off");
+            tracing::info!(client_id, "{obstacle} turns idempotence off");
         }
         if matches!(*producer.compression, Compression::Lz4 | Compression::Snappy)
             && producer.level().is_some()
         {
-            tracing::info!("the compression level is ignored: lz4 and snappy have only one here");
+            tracing::info!(
+                client_id,
+                "the compression level is ignored: lz4 and snappy have only one here"
+            );
         }
         Ok(Producer::new(tasks::start(cluster, settings, partitioner)))
     }

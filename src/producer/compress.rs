@@ -9,7 +9,7 @@ use super::partition::Outgoing;
 use crate::batch::{Body, Compressor};
 use crate::config::ProducerSettings;
 use crate::types::Compression;
-use crate::util::{KIB, Pool, cores, emit, lock};
+use crate::util::{KIB, LogScope, Pool, cores, emit, lock};
 
 /// Less than this takes a worker well under a millisecond, and is not worth another thread.
 const INLINE_BYTES: usize = 32 * KIB;
@@ -57,8 +57,9 @@ impl Compressors {
             let (this, mut copies) =
                 (self.clone(), bodies.iter().map(|body| Body::clone(body)).collect::<Vec<_>>());
             let _core = self.cores.acquire().await;
+            let scope = LogScope::current();
             let job = tokio::task::spawn_blocking(move || {
-                this.compress_each(&mut copies);
+                scope.run(|| this.compress_each(&mut copies));
                 copies
             });
             // If the runtime is shutting down, the batches stay as they are.

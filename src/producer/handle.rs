@@ -139,6 +139,7 @@ impl Producer {
         let first = self.flushed_to.load(Relaxed);
         self.shared().lock().close(Some(Instant::now()));
         self.settle().await;
+        self.shared().cluster.await_last_push().await;
         let mut accumulator = self.shared().lock();
         let failures = &mut accumulator.ledger_mut().failures;
         self.flushed_to.store(failures.next_number(), Relaxed);

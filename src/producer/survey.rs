@@ -33,17 +33,20 @@ impl Surveyor<'_> {
         for partition in topic.partitions() {
             let has_failed = partition.failed_at().is_some_and(|at| survey.is_recent(at));
             let failure = topic.last_failure().filter(|_| has_failed);
-            if partition.queue().len() == 0 && failure.is_none() {
+            let refusal = partition.refusal();
+            if partition.queue().len() == 0 && failure.is_none() && refusal.is_none() {
                 continue;
             }
             let written = partition.load().records as i64;
             let waiting = Waiting::new(Work::Delivery(partition.name().clone()), Some(written))
                 .paced(self.linger)
-                .at_least(Status::Degraded, failure.is_some());
-            survey.note(waiting, || match failure {
-                Some(reason) if partition.queue().len() == 0 => reason.clone(),
-                Some(reason) if reason.cause == Cause::Failing => reason.clone(),
-                _ => self.explain(partition),
+                .at_least(Status::Degraded, failure.is_some())
+                .at_least(Status::Stuck, refusal.is_some());
+            let is_empty = partition.queue().len() == 0;
+            survey.note(waiting, || match (&refusal, failure) {
+                (Some(refusal), _) => Reason::error(Cause::Stopped, refusal),
+                (None, Some(it)) if is_empty || it.cause == Cause::Failing => it.clone(),
+                (None, _) => self.explain(partition),
             });
         }
     }

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::token::Token;
 use crate::error::{BoxError, Error, ErrorKind, Result};
-use crate::util::{AbortOnDrop, emit, lock};
+use crate::util::{AbortOnDrop, LogScope, emit, lock};
 
 type Extensions = BTreeMap<String, String>;
 
@@ -122,6 +122,7 @@ impl Tokens {
     fn start_request(&self) -> (Answer, AbortOnDrop) {
         let (provider, limit) = (self.provider.clone(), self.timeout);
         let (state, extensions) = (self.state.clone(), self.extensions.clone());
+        let scope = LogScope::current();
         let task = tokio::spawn(async move {
             let token = tokio::time::timeout(limit, provider.0()).await.unwrap_or_else(|_| {
                 let message = format!(
@@ -135,7 +136,7 @@ impl Tokens {
                 Ok(lease) => *state = State { lease: Some(lease.clone()), failure: None },
                 Err(error) => {
                     if state.failure.replace((error.clone(), Instant::now())).is_none() {
-                        emit!(warn, %error, "cannot get a token");
+                        scope.run(|| emit!(warn, %error, "cannot get a token"));
                     }
                 }
             }

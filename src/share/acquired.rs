@@ -47,7 +47,10 @@ impl AcquiredRecord {
         outbox: &mut Outbox,
     ) {
         for waiter in waiters {
-            outbox.metrics.failed_acknowledgements += u64::from(outcome.is_err());
+            if let Err(cause) = outcome {
+                outbox.metrics.failed_acknowledgements += 1;
+                outbox.processing.failed(cause);
+            }
             if let Err(Err(unseen)) = waiter.send(outcome.map_err(|cause| self.failure(cause))) {
                 outbox.unacknowledged(unseen);
             }

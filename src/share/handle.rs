@@ -118,6 +118,7 @@ impl ShareConsumer {
     pub async fn close(self) -> Result<()> {
         let shared = self.shared.clone();
         drop(self);
+        shared.cluster.await_last_push().await;
         shared.wait_for(|state| state.lifecycle().has_ended().then_some(())).await;
         shared.lock().take_failure().map_or(Ok(()), Err)
     }

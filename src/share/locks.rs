@@ -45,8 +45,8 @@ impl Lock {
 pub(super) struct Locks {
     held: BTreeMap<(PartitionId, i64), Lock>,
     holes: Vec<(PartitionId, Range<i64>, AcknowledgeType)>,
-    /// The records in the request that is on its way.
-    sent: Vec<(Arc<AcquiredRecord>, Vec<Waiter>)>,
+    /// The records in the request that is on its way, with what it says of each.
+    sent: Vec<(Arc<AcquiredRecord>, AcknowledgeType, Vec<Waiter>)>,
     duration: Duration,
     max_renewal: Duration,
     /// After this long without a request the connection is closed, and its locks end. Zero is never.
@@ -168,7 +168,7 @@ impl Locks {
     pub(super) fn lose_all(&mut self, cause: &Error, may_have_arrived: bool, outbox: &mut Outbox) {
         let of_sent =
             if may_have_arrived { cause.clone().outcome_unknown() } else { cause.clone() };
-        for (acquired, waiters) in self.sent.drain(..) {
+        for (acquired, _, waiters) in self.sent.drain(..) {
             acquired.answer(waiters, Err(&of_sent), outbox);
         }
         self.holes.clear();
@@ -213,7 +213,11 @@ impl Locks {
                 lock.acknowledgement.take_if(|kind| *kind == AcknowledgeType::Renew).is_some();
             if is_asked || lock.next_renewal(waiting_until).is_some_and(|at| at <= now) {
                 ranges.push((id, offset..offset + 1, AcknowledgeType::Renew));
-                self.sent.push((lock.acquired.clone(), std::mem::take(&mut lock.waiters)));
+                self.sent.push((
+                    lock.acquired.clone(),
+                    AcknowledgeType::Renew,
+                    std::mem::take(&mut lock.waiters),
+                ));
             }
         }
         batches(ranges)
@@ -226,7 +230,7 @@ impl Locks {
             None | Some(AcknowledgeType::Renew) => true,
             Some(kind) => {
                 ranges.push((id, offset..offset + 1, kind));
-                self.sent.push((lock.acquired.clone(), std::mem::take(&mut lock.waiters)));
+                self.sent.push((lock.acquired.clone(), kind, std::mem::take(&mut lock.waiters)));
                 false
             }
         });
@@ -241,16 +245,20 @@ impl Locks {
         now: Instant,
     ) {
         let (interval, mut refusal) = (self.renewal_interval(), None);
-        for (acquired, waiters) in std::mem::take(&mut self.sent) {
+        for (acquired, kind, waiters) in std::mem::take(&mut self.sent) {
             let unanswered = || Err(Error::left_out().outcome_unknown());
             let outcome = outcomes.get(&acquired.source.id).cloned().unwrap_or_else(unanswered);
+            if outcome.is_ok() && matches!(kind, AcknowledgeType::Accept | AcknowledgeType::Reject)
+            {
+                outbox.processing.finished();
+            }
             // Only a renewal leaves its lock here.
             if let Some(lock) = self.held.get_mut(&acquired.key()) {
                 lock.renew_at = match &outcome {
                     Ok(()) => Some(now + interval),
                     Err(error) if error.is_retriable() => Some(now + interval / 8),
                     Err(error) => {
-                        refusal = Some(error.clone());
+                        refusal = Some(error.clone().with_partition(&acquired.source.name));
                         None
                     }
                 };
@@ -259,7 +267,7 @@ impl Locks {
             acquired.answer(waiters, outcome.as_ref().copied(), outbox);
         }
         if let Some(error) = refusal {
-            log!(warn, %error, "a broker refused to renew locks");
+            log!(warn, topic = error.topic(), %error, "a broker refused to renew locks");
         }
     }
 }

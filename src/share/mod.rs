@@ -7,11 +7,11 @@ mod handle;
 mod locks;
 mod outbox;
 mod pace;
+mod processing;
 mod record;
 mod rotation;
 mod session;
 mod state;
-mod survey;
 mod tasks;
 mod unpack;
 

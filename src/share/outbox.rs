@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use tokio::time::Instant;
 
+use super::processing::Processing;
 use crate::engine::{RetryState, log};
 use crate::error::Error;
 use crate::metrics::ShareConsumerMetrics;
@@ -15,6 +16,7 @@ pub(super) struct Outbox {
     problems: VecDeque<Error>,
     /// Those that are not read from the state when a snapshot is taken.
     pub(super) metrics: ShareConsumerMetrics,
+    pub(super) processing: Processing,
 }
 
 impl Outbox {

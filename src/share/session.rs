@@ -118,7 +118,7 @@ impl Session {
         for (id, name) in &self.wanted {
             let own_error = self.partition_retries.get(id).and_then(RetryState::last_error);
             let error = own_error.or(self.retry.last_error());
-            if !wants_records && !self.is_fetching {
+            if !wants_records && !self.is_fetching && error.is_none() {
                 continue;
             }
             let progress = error.is_none().then_some(self.fetches);

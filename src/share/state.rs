@@ -12,7 +12,6 @@ use super::outbox::Outbox;
 use super::pace::{FetchSize, Pace};
 use super::rotation::Rotation;
 use super::session::{Job, Names, SHORT_WAIT, Session};
-use super::survey;
 use super::unpack::{Batch, Contents, Pick, Unpacked};
 use crate::batch::{BadBatch, BatchReader, Corruption, Decoder, Run};
 use crate::cluster::{Cluster, Creation, Interest, Snapshot, Urgency};
@@ -217,6 +216,9 @@ impl State {
     ) {
         self.last_active = now;
         let (session, outbox) = self.session(acquired.source.node);
+        if kind != AcknowledgeType::Renew {
+            outbox.processing.settled(now);
+        }
         let metrics = &mut outbox.metrics;
         metrics.held_records -= usize::from(kind != AcknowledgeType::Renew);
         metrics.accepted_records += u64::from(kind == AcknowledgeType::Accept);
@@ -477,7 +479,8 @@ impl Machine for State {
         }
         self.each_session().for_each(|(_, it)| it.survey(self.demand().is_some(), survey));
         let patience = (self.last_active, *self.settings.share.max_lock_renewal);
-        survey::processing(&self.outbox.metrics, self.waiting_records(), patience, survey);
+        let records = (self.outbox.metrics.held_records, self.waiting_records());
+        self.outbox.processing.survey(records, patience, survey);
     }
 
     fn derive(&mut self) {

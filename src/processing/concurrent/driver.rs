@@ -44,7 +44,7 @@ pub(super) struct Driver {
 impl Driver {
     pub(super) fn new(consumer: Consumer, worker: Worker, options: Options) -> Self {
         let roster = Roster::new(worker, options.limit);
-        consumer.attach_handlers(Arc::downgrade(&roster) as _);
+        consumer.follow_marks(Some(Arc::downgrade(&roster) as _));
         Self {
             tasks: JoinSet::new(),
             denials: Denials::new(consumer.api_timeout(), Instant::now()),

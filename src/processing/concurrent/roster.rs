@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use super::schedule::{Schedule, Started};
 use super::worker::Worker;
-use crate::consumer::{HandlerReport, Handlers, OwnedRecord};
+use crate::consumer::{Busy, HandlerReport, Handlers, OwnedRecord};
 use crate::error::Result;
 use crate::metrics::HandlerMetrics;
 use crate::types::TopicPartition;
@@ -47,6 +47,8 @@ struct Job {
     record: Option<Started>,
     task: AbortHandle,
     is_cancelled: bool,
+    /// When the task was started, which is at most a turn before its record.
+    began: Instant,
 }
 
 impl Roster {
@@ -80,7 +82,8 @@ impl Roster {
         let mut board = self.board();
         let Some((started, record)) = board.schedule.start() else { return false };
         let task = tasks.spawn(self.clone().take_turn(record));
-        board.jobs.insert(task.id(), Job { record: Some(started), task, is_cancelled: false });
+        let (record, began) = (Some(started), Instant::now());
+        board.jobs.insert(task.id(), Job { record, task, is_cancelled: false, began });
         true
     }
 
@@ -114,13 +117,19 @@ impl Roster {
 impl Handlers for Roster {
     fn report(&self) -> HandlerReport {
         let (board, tally) = (self.board(), &self.worker.tally);
-        let running = board.jobs.values().filter_map(|job| job.record.as_ref());
-        let mut busy: BTreeMap<_, _> =
-            running.clone().map(|it| (it.partition.clone(), None)).collect();
-        for ((partition, offset), error) in lock(&tally.failures).iter().rev() {
-            busy.insert(partition.clone(), Some((*offset, error.clone())));
+        let (mut busy, mut running) = (BTreeMap::new(), 0);
+        for (record, since) in
+            board.jobs.values().filter_map(|job| Some((job.record.as_ref()?, job.began)))
+        {
+            let entry =
+                busy.entry(record.partition.clone()).or_insert(Busy { since, failure: None });
+            (entry.since, running) = (entry.since.min(since), running + 1);
         }
-        let running = running.count();
+        for ((partition, offset), error) in lock(&tally.failures).iter() {
+            if let Some(entry) = busy.get_mut(partition) {
+                entry.failure.get_or_insert_with(|| (*offset, error.clone()));
+            }
+        }
         let metrics = HandlerMetrics {
             limit: self.limit,
             running,

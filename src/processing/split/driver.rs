@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use super::queue::Queue;
 use super::stream::{Note, PartitionStream};
+use crate::config::CommitMode;
 use crate::consumer::{Consumer, Credit, Event, Records, Revocation, RightOfWay};
 use crate::error::{Error, ErrorKind, Result};
 use crate::processing::{DRAIN_TIMEOUT, drain_deadline};
@@ -179,8 +180,9 @@ impl Driver {
             return;
         }
         let queue = Arc::new(Queue::new(partition.clone()));
-        let stream =
-            PartitionStream::new(queue.clone(), self.notes.clone(), self.right_of_way.clone());
+        let (notes, right_of_way) = (self.notes.clone(), self.right_of_way.clone());
+        let has_no_group = self.consumer.commit_mode() == CommitMode::Manual;
+        let stream = PartitionStream::new(queue.clone(), notes, right_of_way, has_no_group);
         self.feeds.insert(partition.clone(), Feed { queue, withheld: Some(stream) });
         if !self.draining.contains_key(partition) {
             self.offer(partition);

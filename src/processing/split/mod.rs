@@ -38,6 +38,7 @@ impl Consumer {
     /// As for [`require_marks`](Self::require_marks).
     pub fn split(mut self) -> Result<PartitionStreams> {
         self.require_marks()?;
+        self.follow_marks(None);
         let ((notes, noted), inbox) = (mpsc::unbounded_channel(), Arc::<Mutex<Inbox>>::default());
         let (runtime, scope) = (self.runtime().clone(), self.log_scope().clone());
         let (checkup, monitor) =

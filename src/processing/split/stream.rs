@@ -38,6 +38,8 @@ pub struct PartitionStream {
     queue: Arc<Queue>,
     current: Option<RecordsIntoIter>,
     notes: UnboundedSender<Note>,
+    /// Without a group the application need not, and the watchdog goes by the marks.
+    marks_records: bool,
     /// In a mutex only so that the stream is `Sync` and unwind safe.
     yielding: Option<Mutex<Yielding>>,
 }
@@ -64,10 +66,11 @@ impl PartitionStream {
         queue: Arc<Queue>,
         notes: UnboundedSender<Note>,
         right_of_way: Option<Arc<RightOfWay>>,
+        marks_records: bool,
     ) -> Self {
         let yielding =
             right_of_way.map(|right_of_way| Mutex::new(Yielding { right_of_way, wait: None }));
-        Self { queue, current: None, notes, yielding }
+        Self { queue, current: None, notes, marks_records, yielding }
     }
 
     pub(super) fn has_ended(&self) -> bool {
@@ -101,6 +104,9 @@ impl Stream for PartitionStream {
         while !self.queue.has_ended() {
             if let Some(record) = self.current.as_mut().and_then(Iterator::next) {
                 turn.made_progress();
+                if self.marks_records {
+                    record.mark_done();
+                }
                 return Poll::Ready(Some(record));
             }
             self.current = None;

@@ -119,6 +119,7 @@ impl TransactionalProducer {
         let has_ended = |manager: &&Manager| !manager.is_open();
         let ending =
             shared.wait_for(move |it| Some(it.transaction().filter(has_ended)?.fatal().cloned()));
+        shared.cluster.await_last_push().await;
         match ending.await {
             Some(fatal) if fatal.kind() != ErrorKind::Closed || fatal.is_outcome_unknown() => {
                 Err(fatal)
@@ -274,9 +275,10 @@ impl Transaction<'_> {
         known.map_or_else(|| waited.map(drop).map_err(unknown_outcome), Err)
     }
 
-    /// Commits with `offsets`, whose consumer must leave renewals to transactions. Once this has been
+    /// Commits only `offsets`, whose consumer must leave renewals to transactions. Once this has been
     /// polled, both go on without it.
-    pub(crate) async fn commit_with(self, offsets: GroupOffsets) -> Result<()> {
+    pub(crate) async fn renew(self, offsets: GroupOffsets) -> Result<()> {
+        self.owner.transact(Manager::mark_as_renewal);
         if !offsets.offsets.is_empty() {
             self.owner.transact(|it| it.add_offsets(offsets, Instant::now()));
         }

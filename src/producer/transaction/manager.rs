@@ -54,6 +54,8 @@ enum Intent {
 #[derive(Default)]
 struct OpenTransaction {
     intent: Intent,
+    /// It only keeps offsets from expiring, and so says nothing of whether work gets done.
+    is_renewal: bool,
     /// Counted from its first use.
     deadline: Option<Instant>,
     /// Whether the coordinator may know of it, and whether it certainly does.
@@ -193,6 +195,10 @@ impl TransactionManager {
             }
             open.offsets.push_back(offsets);
         }
+    }
+
+    pub(in crate::producer) fn mark_as_renewal(&mut self) {
+        self.open.iter_mut().for_each(|open| open.is_renewal = true);
     }
 
     fn use_open(&mut self, now: Instant) -> Option<&mut OpenTransaction> {
@@ -350,10 +356,14 @@ impl TransactionManager {
     fn finish(&mut self, now: Instant) {
         let Some(open) = self.open.take() else { return };
         self.last_committed = Some(open.intent != Intent::Abort);
-        if open.intent == Intent::Abort {
-            self.outcomes.aborted(self.failure.clone().unwrap_or_else(aborted), now);
-        } else {
-            self.outcomes.committed();
+        match open.intent {
+            _ if open.is_renewal => {}
+            Intent::Abort => {
+                self.outcomes.aborted(self.failure.clone().unwrap_or_else(aborted), now)
+            }
+            _ => self.outcomes.committed(),
+        }
+        if open.intent != Intent::Abort {
             open.receipts.values().for_each(|(receipt, offset)| receipt.set(*offset));
         }
         if self.needs_new_epoch {

@@ -6,7 +6,7 @@ use std::future::pending;
 use klamm::health::{Cause, Status, Work};
 use klamm::metrics::{BrokerState, FindingKind};
 use klamm::testing::ApiKey;
-use klamm::{CommitMode, ErrorCode, TopicPartition};
+use klamm::{CommitMode, ErrorCode, SeekTo, TopicPartition};
 use support::Logs;
 
 use super::*;
@@ -99,12 +99,17 @@ async fn one_that_commits_by_hand_or_never_is_healthy_while_it_reads() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn long_turns_and_long_waits_for_a_turn_are_not_stuck() {
-    for (partitions, turn) in [(1, MINUTE * 2), (100, SECOND * 5)] {
-        let scene = Simulation::with_backlog(partitions, 10).await;
-        let mut consumer = scene.member().subscribe([TOPIC]).unwrap();
-        scene.is_never_stuck(handle(&mut consumer, 1, turn)).await;
-    }
+async fn long_turns_are_not_stuck() {
+    let scene = Simulation::with_backlog(1, 10).await;
+    let mut consumer = scene.member().subscribe([TOPIC]).unwrap();
+    scene.is_never_stuck(handle(&mut consumer, 1, MINUTE * 2)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn partitions_that_wait_long_for_their_turns_are_not_stuck() {
+    let scene = Simulation::with_backlog(100, 10).await;
+    let mut consumer = scene.member().subscribe([TOPIC]).unwrap();
+    scene.is_never_stuck(handle(&mut consumer, 1, SECOND * 5)).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -172,10 +177,107 @@ async fn going_back_to_the_same_record_is_no_advance() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn nor_is_gathering_a_batch_again_that_cannot_be_written() {
+    let scene = Simulation::with_backlog(1, 5).await;
+    let mut consumer = scene.member().commit_mode(CommitMode::Manual).subscribe([TOPIC]).unwrap();
+    let failing = async {
+        while let Ok(records) = consumer.recv_at_most(1).await {
+            let offset = records.first().offset();
+            drop(records);
+            sleep(MILLISECOND * 700).await;
+            if offset == 4 {
+                consumer.seek(&TopicPartition::new(TOPIC, 0), SeekTo::Offset(0)).unwrap();
+            }
+        }
+    };
+    scene.gets_stuck(Cause::Rewound, failing).await;
+    consumer.seek(&TopicPartition::new(TOPIC, 0), SeekTo::Offset(0)).unwrap();
+    drain(&mut consumer, 5).await;
+    consumer.commit().await.unwrap();
+    sleep(SECOND * 2).await;
+    assert!(consumer.health().is_healthy(), "{}", consumer.health());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sink_that_holds_records_for_a_while_is_not_blamed_for_their_wait() {
+    let scene = Simulation::with_backlog(100, 10).await;
+    let mut consumer = scene.member().subscribe([TOPIC]).unwrap();
+    let sinking = async {
+        while let (Ok(_first), Ok(_second)) = (consumer.recv().await, consumer.recv().await) {
+            sleep(SECOND * 15).await;
+        }
+    };
+    scene.is_never_stuck(sinking).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn without_a_group_a_stream_is_judged_by_what_is_taken_from_it() {
+    let scene = Simulation::with_backlog(1, 1000).await;
+    let mut streams = scene.assign(scene.client.consumer()).await.split().unwrap();
+    let mut stream = streams.recv().await.unwrap().unwrap();
+    let reading = async {
+        while stream.recv().await.is_some() {
+            sleep(SECOND).await;
+        }
+    };
+    assert_eq!(scene.changes(MINUTE * 10, reading).await, []);
+    scene.gets_stuck(Cause::UnfinishedRecord, pending::<()>()).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_worker_that_finishes_nothing_is_stuck_however_busy() {
+    let scene = Simulation::new(1);
+    let mut worker = scene.client.share_consumer().group_id("s").subscribe([TOPIC]).unwrap();
+    let producer = scene.producer(&[]);
+    let releasing = async { while worker.recv().await.is_ok() {} };
+    let sending = trickle(&producer, 1000, SECOND, |_| Record::new(TOPIC, "v"));
+    scene.gets_stuck(Cause::Rewound, async { tokio::join!(releasing, sending) }).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn renewing_offsets_does_not_hide_that_every_step_aborts() {
+    let scene = Simulation::with_backlog(1, 5).await;
+    let consumer = scene.member().set("group.protocol", "consumer");
+    let producer = scene.client.producer().transactional_id("t");
+    let mut pipeline = klamm::ExactlyOnce::start(consumer, [TOPIC], producer).await.unwrap();
+    let aborting = async {
+        while pipeline.next_step().await.is_ok() {
+            sleep(SECOND).await;
+        }
+    };
+    scene.gets_stuck(Cause::Aborted, aborting).await;
+    assert!(
+        pipeline.producer().metrics().aborts_in_a_row > 500
+            && pipeline.producer().health().is_stuck()
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_partition_that_gaplessness_has_stopped_stays_stuck() {
+    let scene = Simulation::new(1);
+    let producer = scene.producer(&[("enable.gapless.guarantee", "true")]);
+    let _once = scene.cluster.on(ApiKey::Produce).fail(ErrorCode::INVALID_RECORD);
+    producer.send(Record::new(TOPIC, "v")).await.unwrap().await.unwrap_err();
+    scene.gets_stuck(Cause::Stopped, pending::<()>()).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pause_of_the_whole_process_is_not_blamed_on_a_broker() {
+    let (logs, scene) = (Logs::capture(), Simulation::with_backlog(1, 1).await);
+    let mut consumer = scene.member().subscribe([TOPIC]).unwrap();
+    drain(&mut consumer, 1).await;
+    scene.changes(MINUTE, consumer.recv()).await;
+    tokio::time::advance(SECOND * 38).await;
+    scene.changes(MINUTE, consumer.recv()).await;
+    let warnings = logs.at("WARN");
+    assert!(warnings.len() == 1 && warnings[0].contains("blocked_runtime"), "{warnings:#?}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_record_that_outlasts_every_poll_interval_never_looks_healthy() {
     let scene = Simulation::with_backlog(1, 5).await;
     let mut consumer = scene.member().max_poll_interval(MINUTE).subscribe([TOPIC]).unwrap();
-    let changes = scene.changes(MINUTE * 10, handle(&mut consumer, 1, SECOND * 90)).await;
+    let changes = scene.changes(MINUTE * 10, handle(&mut consumer, 1, SECOND * 62)).await;
     assert!(changes.iter().all(|(status, _)| *status > Status::Healthy), "{changes:?}");
 }
 

@@ -103,8 +103,7 @@ async fn pushed_metrics_have_javas_names_and_follow_the_subscription() {
     })
     .await;
     producer.close().await.unwrap();
-    eventually("a last push", async || points(&file, "klamm-producer").pop().unwrap().is_last)
-        .await;
+    assert!(points(&file, "klamm-producer").pop().unwrap().is_last);
     let totals =
         points(&file, "klamm-producer").into_iter().filter(|it| it.name.ends_with(".total"));
     let opened = producer.metrics().brokers[0].connections;

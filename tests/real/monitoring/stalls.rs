@@ -358,7 +358,7 @@ async fn a_quota_makes_sends_time_out() {
             failure = delivery.await.err();
         }
     };
-    let (recording, _) = scene.record(scene.stuck(Cause::Throttled, SECOND * 3, sending)).await;
+    let (recording, _) = scene.record(scene.stuck(Cause::Throttled, SECOND * 9, sending)).await;
     recording.assert_firing(&[
         "KlammProducerStuck throttled",
         "KlammRecordsFailing",
