@@ -70,7 +70,7 @@ impl Cluster {
 
     /// For a new handle, whose connections are counted on their own as well.
     pub(crate) fn for_handle(&self) -> Self {
-        let traffic = Arc::new(Traffic::within(self.traffic.clone()));
+        let traffic = self.traffic.add_handle();
         Self { parts: self.parts.clone(), traffic, pushing: Arc::default() }
     }
 

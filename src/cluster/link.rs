@@ -91,7 +91,7 @@ impl Link {
         let doubled = first.saturating_mul(1 << self.failures.min(10));
         let timeout = doubled.min(*settings.connection_setup_timeout_max).max(first);
         let watchdog = watchdog(self.cache.clone(), to);
-        let owner = (&self.client_id, &*self.traffic);
+        let owner = (&self.client_id, &self.traffic);
         match self.connector.connect(to, owner, &self.pool, timeout, watchdog).await {
             Ok(connection) => {
                 self.retry.reset();

@@ -48,7 +48,7 @@ pub struct BrokerMetrics {
     pub bytes_received: u64,
     /// For each request, from sending it to its answer. A fetch's includes its wait for records.
     pub request_latency: Histogram,
-    /// For how long in all it has paused the client for a quota.
+    /// For how long in all it has imposed pauses for a quota. The client sums its handles'.
     pub throttled: Duration,
     /// The length of each such pause.
     pub throttle_time: Histogram,
@@ -91,6 +91,20 @@ impl BrokerMetrics {
             throttled: Duration::ZERO,
             throttle_time: Histogram::default(),
         }
+    }
+
+    /// Adds what other connections to the same address have done.
+    pub(crate) fn add(&mut self, other: &Self) {
+        self.id = self.id.or(other.id);
+        self.open_connections += other.open_connections;
+        self.connections += other.connections;
+        self.errors += other.errors;
+        self.requests += other.requests;
+        self.bytes_sent += other.bytes_sent;
+        self.bytes_received += other.bytes_received;
+        self.request_latency.add_all(&other.request_latency);
+        self.throttled += other.throttled;
+        self.throttle_time.add_all(&other.throttle_time);
     }
 
     /// How it stood in an earlier snapshot, or before its first connection.

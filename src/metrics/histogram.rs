@@ -25,6 +25,15 @@ impl Histogram {
             .record(time.min(Self::LONGEST).as_micros() as u64);
     }
 
+    pub(super) fn add_all(&mut self, other: &Self) {
+        match (&mut self.micros, &other.micros) {
+            // Only a histogram of fixed size can refuse them.
+            (Some(own), Some(more)) => _ = own.add(more),
+            (None, more) => self.micros.clone_from(more),
+            (Some(_), None) => {}
+        }
+    }
+
     /// How many times were measured.
     pub fn count(&self) -> u64 {
         self.micros.as_ref().map_or(0, |micros| micros.len())

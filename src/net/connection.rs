@@ -16,7 +16,7 @@ use super::frames::Incoming;
 use super::login::Session;
 use super::peer::Peer;
 use super::request::{Failure, Limits};
-use super::traffic::{Exchange, Meter};
+use super::traffic::Meter;
 use super::transport::{Encoded, Transport, decode_response, split_header, unexpected_response};
 use super::watchdog::Watchdog;
 use crate::error::{Error, ErrorKind, Result};
@@ -79,16 +79,6 @@ impl<T> Sent<T> {
         self.answer_due + self.limits.timeout
     }
 
-    /// `response` has the size and the time of its response, unless it wants none.
-    fn exchange(&self, response: Option<(usize, Instant)>) -> Exchange {
-        Exchange {
-            bytes_sent: self.size,
-            bytes_received: response.map_or(0, |(size, _)| size),
-            latency: response.map(|(_, now)| now - self.sent_at),
-            could_wait: !self.limits.wait.is_zero(),
-        }
-    }
-
     fn timed_out(&self) -> Error {
         let what = if self.limits.expects_response { "got no response" } else { "was not read" };
         let time = self.limits.wait + self.limits.timeout;
@@ -133,7 +123,7 @@ impl<T: Tag> Connection<T> {
         watchdog: Watchdog,
         mut meter: Meter,
     ) -> Self {
-        meter.opened(peer.round_trip());
+        meter.opened(peer.round_trip(), Instant::now());
         let (now, max_idle) = (Instant::now(), if max_idle.is_zero() { NEVER } else { max_idle });
         Self {
             peer: Arc::new(peer),
@@ -355,7 +345,7 @@ impl<T: Tag> Connection<T> {
             if sent.limits.expects_response {
                 self.sent.push_back(sent);
             } else if sent.frame_end <= progress.flushed {
-                self.meter.exchanged(sent.exchange(None));
+                self.meter.written(sent.size);
                 self.outcomes
                     .push_back((sent.tag, Ok(Frame { bytes: None, version: sent.version })));
             } else {
@@ -376,7 +366,7 @@ impl<T: Tag> Connection<T> {
         let (correlation_id, bytes) = split_header(frame)?;
         let is_due = self.sent.front().is_some_and(|sent| sent.correlation_id == correlation_id);
         if is_due && let Some(sent) = self.sent.pop_front() {
-            self.meter.exchanged(sent.exchange(Some((size, now))));
+            self.meter.answered((sent.size, size), !sent.limits.wait.is_zero(), sent.sent_at, now);
             let Sent { tag, version, .. } = sent;
             self.outcomes.push_back((tag, Ok(Frame { bytes: Some(bytes), version })));
             return Ok(());

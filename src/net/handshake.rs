@@ -67,7 +67,7 @@ impl Connector {
     pub(crate) async fn connect<T: Tag>(
         &self,
         destination: &Destination,
-        (client_id, traffic): (&Arc<str>, &Traffic),
+        (client_id, traffic): (&Arc<str>, &Arc<Traffic>),
         pool: &Pool,
         timeout: Duration,
         mut watchdog: Watchdog,

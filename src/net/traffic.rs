@@ -1,10 +1,11 @@
 //! What connections have carried, and how they have fared, for each broker.
+//!
+//! A request is counted once, for its handle. The client's figures are summed when they are asked for.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::peer::Destination;
@@ -25,31 +26,45 @@ const MOST_ADDRESSES: usize = 1024;
 #[derive(Default)]
 pub(crate) struct Traffic {
     accounts: Mutex<HashMap<BrokerAddress, Arc<Mutex<Account>>>>,
-    /// A handle's traffic is its client's too.
-    client: Option<Arc<Traffic>>,
+    handles: Mutex<Vec<Arc<Traffic>>>,
 }
 
+#[derive(Clone)]
 struct Account {
+    /// Its `throttled` includes what is left of the last pause.
     metrics: BrokerMetrics,
     dials: usize,
-    /// When something last failed, unless it has connected or answered since.
     failed_at: Option<Instant>,
+    /// When the broker last let it connect, or answered.
+    worked_at: Option<Instant>,
+    /// When the round trip was measured.
+    timed_at: Option<Instant>,
     /// The length and the end of the last pause for a quota.
     throttle: Option<(Duration, Instant)>,
 }
 
 impl Traffic {
-    pub(crate) fn within(client: Arc<Self>) -> Self {
-        Self { accounts: Mutex::default(), client: Some(client) }
+    /// For a new handle of this client.
+    pub(crate) fn add_handle(&self) -> Arc<Self> {
+        let (mut handles, handle) = (lock(&self.handles), Arc::<Self>::default());
+        // The client takes over the figures of those that are gone.
+        for gone in handles.extract_if(.., |it| Arc::strong_count(it) == 1) {
+            for account in gone.copies() {
+                lock(&self.account(&account.metrics.address)).add(&account);
+            }
+        }
+        handles.push(handle.clone());
+        handle
     }
 
     /// For one connection, from the moment that it is dialled.
-    pub(crate) fn meter(&self, to: &Destination) -> Meter {
-        let owners = std::iter::successors(Some(self), |it| it.client.as_deref());
-        let accounts = owners.map(|it| it.account(&to.address)).collect();
-        let meter = Meter { accounts, phase: Phase::Dialling };
-        meter.note(|it| (it.metrics.id, it.dials) = (to.node.or(it.metrics.id), it.dials + 1));
-        meter
+    pub(crate) fn meter(self: &Arc<Self>, to: &Destination) -> Meter {
+        let account = self.account(&to.address);
+        {
+            let it = &mut *lock(&account);
+            (it.metrics.id, it.dials) = (to.node.or(it.metrics.id), it.dials + 1);
+        }
+        Meter { account, phase: Phase::Dialling, _traffic: self.clone() }
     }
 
     fn account(&self, address: &BrokerAddress) -> Arc<Mutex<Account>> {
@@ -57,11 +72,12 @@ impl Traffic {
         if accounts.len() >= MOST_ADDRESSES {
             accounts.retain(|_, account| Arc::strong_count(account) > 1);
         }
-        let new = || {
-            let metrics = BrokerMetrics::new(address.clone());
-            Arc::new(Mutex::new(Account { metrics, dials: 0, failed_at: None, throttle: None }))
-        };
+        let new = || Arc::new(Mutex::new(Account::new(address)));
         accounts.entry(address.clone()).or_insert_with(new).clone()
+    }
+
+    fn copies(&self) -> Vec<Account> {
+        lock(&self.accounts).values().map(|account| lock(account).clone()).collect()
     }
 
     /// Sorted. `id_at` names the broker that metadata has at an address.
@@ -70,17 +86,20 @@ impl Traffic {
         id_at: impl Fn(&BrokerAddress) -> Option<NodeId>,
         now: Instant,
     ) -> Vec<BrokerMetrics> {
-        let of = |account: &Account| BrokerMetrics {
-            id: id_at(&account.metrics.address).or(account.metrics.id),
-            state: account.state(now),
-            // What is left of a pause counts as it passes, so that a rate of this is a share of time.
-            throttled: account
-                .metrics
-                .throttled
-                .saturating_sub(account.throttle.map_or(Duration::ZERO, |(_, until)| until - now)),
-            ..account.metrics.clone()
+        let (handles, mut sums) = (lock(&self.handles), HashMap::new());
+        for mut account in handles.iter().flat_map(|it| it.copies()).chain(self.copies()) {
+            // A pause counts as it passes, so that a rate of this is a share of time.
+            let left = account.throttle.map_or(Duration::ZERO, |(_, until)| until - now);
+            account.metrics.throttled = account.metrics.throttled.saturating_sub(left);
+            let address = &account.metrics.address;
+            sums.entry(address.clone()).or_insert_with(|| Account::new(address)).add(&account);
+        }
+        let finish = |sum: Account| BrokerMetrics {
+            id: id_at(&sum.metrics.address).or(sum.metrics.id),
+            state: sum.state(now),
+            ..sum.metrics
         };
-        let mut brokers = Vec::from_iter(lock(&self.accounts).values().map(|it| of(&lock(it))));
+        let mut brokers = Vec::from_iter(sums.into_values().map(finish));
         brokers.sort_by_cached_key(|it| (it.id, it.address.to_string()));
         brokers
     }
@@ -102,8 +121,28 @@ impl Traffic {
 }
 
 impl Account {
+    fn new(address: &BrokerAddress) -> Self {
+        let (failed_at, worked_at, timed_at, throttle) = Default::default();
+        let metrics = BrokerMetrics::new(address.clone());
+        Self { metrics, dials: 0, failed_at, worked_at, timed_at, throttle }
+    }
+
+    fn add(&mut self, other: &Self) {
+        self.metrics.add(&other.metrics);
+        self.dials += other.dials;
+        self.worked_at = self.worked_at.max(other.worked_at);
+        if other.failed_at > self.failed_at {
+            self.failed_at = other.failed_at;
+            self.metrics.last_error.clone_from(&other.metrics.last_error);
+        }
+        if other.timed_at > self.timed_at {
+            (self.timed_at, self.metrics.round_trip) = (other.timed_at, other.metrics.round_trip);
+        }
+    }
+
     fn state(&self, now: Instant) -> BrokerState {
-        match (self.metrics.open_connections, self.dials, self.failed_at) {
+        let failed_at = self.failed_at.filter(|at| Some(*at) >= self.worked_at);
+        match (self.metrics.open_connections, self.dials, failed_at) {
             // A connection that is idle would not notice.
             (_, dials, Some(at)) if dials > 0 || now < at + FAILURE_FORGOTTEN => BrokerState::Down,
             (1.., _, _) => BrokerState::Connected,
@@ -115,8 +154,10 @@ impl Account {
 
 /// One connection's part in the accounts.
 pub(crate) struct Meter {
-    accounts: SmallVec<[Arc<Mutex<Account>>; 2]>,
+    account: Arc<Mutex<Account>>,
     phase: Phase,
+    /// Keeps the client from taking over figures that can still change.
+    _traffic: Arc<Traffic>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -126,65 +167,63 @@ enum Phase {
     Closed,
 }
 
-/// A request that has had its response, or that wants none and has been written.
-pub(super) struct Exchange {
-    pub(super) bytes_sent: usize,
-    pub(super) bytes_received: usize,
-    pub(super) latency: Option<Duration>,
-    /// Whether the broker was allowed to hold it.
-    pub(super) could_wait: bool,
-}
-
 impl Meter {
-    fn note(&self, change: impl Fn(&mut Account)) {
-        self.accounts.iter().for_each(|account| change(&mut lock(account)));
-    }
-
-    pub(super) fn opened(&mut self, round_trip: Duration) {
+    pub(super) fn opened(&mut self, round_trip: Duration, now: Instant) {
         self.phase = Phase::Open;
-        self.note(|it| {
-            (it.dials, it.failed_at) = (it.dials - 1, None);
-            it.metrics.connections += 1;
-            it.metrics.open_connections += 1;
-            it.metrics.round_trip = Some(round_trip);
-        });
+        let it = &mut *lock(&self.account);
+        (it.dials, it.worked_at, it.timed_at) = (it.dials - 1, Some(now), Some(now));
+        it.metrics.connections += 1;
+        it.metrics.open_connections += 1;
+        it.metrics.round_trip = Some(round_trip);
     }
 
-    pub(super) fn exchanged(&self, exchange: Exchange) {
-        self.note(|Account { metrics, failed_at, .. }| {
-            *failed_at = None;
-            metrics.requests += 1;
-            metrics.bytes_sent += exchange.bytes_sent as u64;
-            metrics.bytes_received += exchange.bytes_received as u64;
-            exchange.latency.inspect(|latency| metrics.request_latency.add(*latency));
-            metrics.round_trip =
-                exchange.latency.filter(|_| !exchange.could_wait).or(metrics.round_trip);
-        });
+    /// For a request that wants no response.
+    pub(super) fn written(&self, bytes: usize) {
+        let metrics = &mut lock(&self.account).metrics;
+        metrics.requests += 1;
+        metrics.bytes_sent += bytes as u64;
+    }
+
+    /// `could_wait` tells whether the broker was allowed to hold the request.
+    pub(super) fn answered(
+        &self,
+        (bytes_sent, bytes_received): (usize, usize),
+        could_wait: bool,
+        sent_at: Instant,
+        now: Instant,
+    ) {
+        let (it, latency) = (&mut *lock(&self.account), now - sent_at);
+        it.worked_at = Some(now);
+        it.metrics.requests += 1;
+        it.metrics.bytes_sent += bytes_sent as u64;
+        it.metrics.bytes_received += bytes_received as u64;
+        it.metrics.request_latency.add(latency);
+        if !could_wait {
+            (it.metrics.round_trip, it.timed_at) = (Some(latency), Some(now));
+        }
     }
 
     pub(super) fn throttled(&self, pause: Duration, now: Instant) {
-        self.note(|it| {
-            // The pauses that pipelined requests are given overlap.
-            let from = it.throttle.map_or(now, |(_, until)| until.max(now));
-            let until = from.max(now + pause);
-            it.metrics.throttled += until - from;
-            it.metrics.throttle_time.add(pause);
-            it.throttle = Some((pause, until));
-        });
+        let it = &mut *lock(&self.account);
+        // The pauses that pipelined requests are given overlap.
+        let from = it.throttle.map_or(now, |(_, until)| until.max(now));
+        let until = from.max(now + pause);
+        it.metrics.throttled += until - from;
+        it.metrics.throttle_time.add(pause);
+        it.throttle = Some((pause, until));
     }
 
     /// For a dial that has failed, or a connection that has with requests on it.
     pub(super) fn failed(&self, error: &Error, now: Instant) {
-        self.note(|it| {
-            it.metrics.errors += 1;
-            (it.metrics.last_error, it.failed_at) = (Some(error.clone()), Some(now));
-        });
+        let it = &mut *lock(&self.account);
+        it.metrics.errors += 1;
+        (it.metrics.last_error, it.failed_at) = (Some(error.clone()), Some(now));
     }
 
     pub(super) fn closed(&mut self) {
         match std::mem::replace(&mut self.phase, Phase::Closed) {
-            Phase::Dialling => self.note(|it| it.dials -= 1),
-            Phase::Open => self.note(|it| it.metrics.open_connections -= 1),
+            Phase::Dialling => lock(&self.account).dials -= 1,
+            Phase::Open => lock(&self.account).metrics.open_connections -= 1,
             Phase::Closed => {}
         }
     }
@@ -193,5 +232,34 @@ impl Meter {
 impl Drop for Meter {
     fn drop(&mut self) {
         self.closed();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_client_keeps_the_figures_of_a_handle_that_is_gone_and_goes_by_the_latest_news() {
+        let to =
+            Destination { address: BrokerAddress::new("b", 1), node: Some(1), cluster_id: None };
+        let (client, start) = (Traffic::default(), Instant::now());
+        let at = |seconds| start + Duration::from_secs(seconds);
+        let summary = |seconds| {
+            let it = client.metrics(|_| None, at(seconds)).remove(0);
+            (it.state, it.request_latency.count(), it.errors, it.throttled.as_secs())
+        };
+        let mut meter = client.add_handle().meter(&to);
+        meter.opened(Duration::ZERO, at(0));
+        meter.answered((1, 1), false, at(0), at(1));
+        meter.throttled(Duration::from_secs(10), at(1));
+        client.add_handle().meter(&to).failed(&Error::config("refused"), at(2));
+        assert_eq!(summary(3), (BrokerState::Down, 1, 1, 2));
+        meter.answered((1, 1), false, at(3), at(4));
+        assert_eq!(summary(4), (BrokerState::Connected, 2, 1, 3));
+
+        drop(meter);
+        let _only = client.add_handle();
+        assert_eq!((summary(99), lock(&client.handles).len()), ((BrokerState::Idle, 2, 1, 10), 1));
     }
 }

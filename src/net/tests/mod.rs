@@ -85,7 +85,7 @@ fn dial_with(
         let address = BrokerAddress::new("peer", 1);
         let destination = Destination { address, node: None, cluster_id: None };
         let (client_id, pool, watchdog) = ("test".into(), Pool::new(0), Watchdog::new(|_| Ok(())));
-        let owner = (&client_id, &super::Traffic::default());
+        let owner = (&client_id, &Arc::default());
         let connecting = connector.connect(&destination, owner, &pool, 10 * SECOND, watchdog);
         connecting.await.map(SharedConnection::start)
     });
