@@ -83,9 +83,9 @@ fn chart(area: &Area<'_>, findings: &Findings, points: &[Point<'_>]) -> Result<(
     chart.draw_series([PathElement::new([(0.0, goal), (fastest, goal)], RED)])?;
 
     let pixels: Vec<_> = points.iter().map(|it| chart.backend_coord(&it.at)).collect();
-    let mut taken = pixels.clone();
+    let (mut taken, goal_line) = (pixels.clone(), chart.backend_coord(&(0.0, goal)).1);
     for (point, &(x, y)) in points.iter().zip(&pixels) {
-        let label = free_place((x, y), &taken);
+        let label = free_place((x, y), &taken, goal_line);
         taken.push(label);
         let short_of_label = |from: i32, to: i32| to - (to - from).clamp(-7, 7);
         let line = [(x, y), (short_of_label(x, label.0), short_of_label(y, label.1))];
@@ -97,8 +97,8 @@ fn chart(area: &Area<'_>, findings: &Findings, points: &[Point<'_>]) -> Result<(
     Ok(())
 }
 
-/// The nearest place for a number that covers no point and no other number.
-fn free_place((x, y): Pixel, taken: &[Pixel]) -> Pixel {
+/// The nearest place for a number that covers no point, no other number, and not the goal.
+fn free_place((x, y): Pixel, taken: &[Pixel], goal_line: i32) -> Pixel {
     let ring = |radius: i32| {
         (0..16).map(move |step| {
             let (sin, cos) = (f64::from(step) * std::f64::consts::TAU / 16.0).sin_cos();
@@ -107,7 +107,12 @@ fn free_place((x, y): Pixel, taken: &[Pixel]) -> Pixel {
     };
     let is_free =
         |at: &Pixel| taken.iter().all(|it| (it.0 - at.0).abs() > 19 || (it.1 - at.1).abs() > 14);
-    (16..).step_by(5).flat_map(ring).find(is_free).expect("the rings never end")
+    (16..)
+        .step_by(5)
+        .flat_map(ring)
+        .filter(|at| (at.1 - goal_line).abs() > 8)
+        .find(is_free)
+        .expect("the rings never end")
 }
 
 fn legend(area: &Area<'_>, points: &[Point<'_>]) -> Result<()> {
@@ -118,7 +123,9 @@ fn legend(area: &Area<'_>, points: &[Point<'_>]) -> Result<()> {
         (COMPARED, "only compared"),
     ];
     let mut y = 40;
-    for (colour, text) in kinds {
+    for (colour, text) in
+        kinds.into_iter().filter(|it| points.iter().any(|point| point.colour == it.0))
+    {
         area.draw(&Circle::new((10, y + 6), 4, colour.filled()))?;
         area.draw(&Text::new(text, (28, y), FONT))?;
         y += LINE;
