@@ -87,7 +87,7 @@ async fn tune_says_when_the_same_settings_measure_far_apart() {
     // The first runs get their records late, and the rest as soon as can be.
     let _slow = cluster.on(klamm::testing::ApiKey::Fetch).times(40).delay_reply(SECOND / 2);
     let line = format!("{} --seconds 2 --rate 200", tune_in(folder.path()));
-    let child = start(&cluster.bootstrap_servers(), &line);
+    let child = start(cluster.bootstrap_servers(), &line);
     let ended = support::within_limit(SECOND * 180, "the search", child.wait_with_output()).await;
     let printed = text(&ended.unwrap().stdout);
     assert!(printed.contains("TOO NOISY TO JUDGE"), "{printed}");

@@ -117,7 +117,10 @@ async fn handlers_that_are_too_few_are_slow_and_not_hung() {
     let scene = Simulation::with_backlog(100, 20).await;
     let concurrent = scene.member().subscribe([TOPIC]).unwrap().concurrently(2);
     let monitor = concurrent.monitor();
-    let mut running = Box::pin(concurrent.run(async |_| Ok(sleep(SECOND * 2).await)));
+    let mut running = Box::pin(concurrent.run(async |_| {
+        sleep(SECOND * 2).await;
+        Ok(())
+    }));
     scene.is_never_stuck(&mut running).await;
     let metrics = monitor.metrics().unwrap();
     let handlers = metrics.handlers.unwrap();

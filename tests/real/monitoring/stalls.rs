@@ -134,7 +134,10 @@ async fn a_concurrent_handler_hangs() {
     let monitor = concurrent.monitor();
     let mut running = Box::pin(concurrent.run(move |record| {
         let mut released = released.clone();
-        async move { Ok(drop(released.wait_for(|it| *it || record.offset() != 279).await?)) }
+        async move {
+            released.wait_for(|it| *it || record.offset() != 279).await?;
+            Ok(())
+        }
     }));
     let stall = scene.stuck(Cause::UnfinishedRecord, SECOND * 3, &mut running);
     scene.record(stall).await.0.assert_firing(&["KlammConsumerStuck unfinished_record"]);
