@@ -153,9 +153,11 @@ impl Surveyor<'_> {
 
     /// A broker may hold records back until it has `fetch.min.bytes` of them.
     fn pace(&self, obstacle: Obstacle, partition: &Partition) -> Duration {
+        let settings = &self.env.settings.consumer;
         let is_gathering = matches!(obstacle, Obstacle::Broker)
+            && *settings.fetch_min_bytes > 1
             && !self.env.ends.are_in_doubt(partition, self.now);
-        if is_gathering { *self.env.settings.consumer.fetch_max_wait } else { Duration::ZERO }
+        if is_gathering { *settings.fetch_max_wait } else { Duration::ZERO }
     }
 
     fn obstacle(&self, partition: &Partition, unfinished: Option<Unfinished>) -> Obstacle {

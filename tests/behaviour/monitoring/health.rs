@@ -92,6 +92,17 @@ async fn a_wait_that_a_setting_asks_for_is_no_problem() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_long_poll_is_no_excuse_if_any_record_should_end_it() {
+    let scene = Simulation::with_backlog(1, 1).await;
+    let mut consumer = scene.member().fetch_max_wait(MINUTE * 2).subscribe([TOPIC]).unwrap();
+    let _silent = scene.cluster.on(ApiKey::Fetch).skip(1).always().delay_reply(MINUTE * 10);
+    drain(&mut consumer, 1).await;
+    trickle(&scene.producer(&[]), 1, Duration::ZERO, |_| Record::new(TOPIC, "v")).await;
+    let changes = scene.changes(MINUTE, consumer.recv()).await;
+    assert_eq!(changes.last(), Some(&(Status::Stuck, Some(Cause::NoAnswer))), "{changes:?}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn one_that_commits_by_hand_or_never_is_healthy_while_it_reads() {
     let scene = Simulation::with_backlog(1, 500).await;
     let mut consumer = scene.member().commit_mode(CommitMode::Manual).subscribe([TOPIC]).unwrap();
