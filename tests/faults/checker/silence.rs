@@ -128,19 +128,25 @@ fn commits(history: &History) -> Vec<Wait> {
         let Role::Member(group) = history.processes[process].role else { continue };
         let commits = history.commits.iter().filter(|it| (it.group, it.key) == (group, key));
         let commits: Vec<_> = commits.collect();
-        // The first poll since the commit last changed, and that commit.
+        // The first poll since the commit last changed, that commit, and the poll's first offset.
         let mut first = None;
         for (time, step) in steps {
             let stored =
                 commits[..commits.partition_point(|it| it.at <= time)].last().map(|it| it.offset);
             match (step, first) {
-                (Step::Poll(..), Some((from, before))) if before == stored => {
+                (Step::Poll(..), Some((from, before, _))) if before == stored => {
                     let overdue = from + history.patience.reads..time;
                     waits.push(Wait { process, key, what: "the commit", overdue });
                 }
                 (Step::Poll(_, records), _) => {
-                    let is_beyond = records.first().map(|it| it.offset) >= stored;
-                    first = is_beyond.then_some((time, stored));
+                    let offset = records.first().map(|it| it.offset);
+                    first = (offset >= stored).then_some((time, stored, offset));
+                }
+                // The record that held the commit back is done, and the commit's own wait begins.
+                (Step::Finish(_, offsets), Some((_, before, polled)))
+                    if offsets.iter().any(|it| Some(*it) <= polled) =>
+                {
+                    first = Some((time, before, polled));
                 }
                 (Step::Finish(..), _) => {}
                 _ => first = None,
