@@ -142,6 +142,8 @@ pub(crate) struct Operation {
     pub(crate) deadline: Option<Time>,
     pub(crate) outcome: Outcome,
     pub(crate) is_transaction: bool,
+    /// It ends when all of its producer's records have an outcome, and not only its own.
+    pub(crate) is_flush: bool,
     pub(crate) steps: Vec<Step>,
 }
 

@@ -52,10 +52,10 @@ pub(super) fn check(history: &History, log: &Log<'_>, findings: &mut Findings) {
 fn deliveries(history: &History, log: &Log<'_>) -> Vec<Wait> {
     let (mut waits, mut advanced_at) = (Vec::new(), HashMap::<_, Time>::new());
     for operation in history.operations.iter().filter(|it| history.role(it) == Role::Writer) {
-        let &Operation { process, deadline, ended, outcome, .. } = operation;
+        let &Operation { process, deadline, ended, outcome, is_flush, .. } = operation;
         for sent in operation.sends() {
             let advanced = advanced_at.entry((process, sent.key)).or_default();
-            if let (Some(deadline), Some(ended), 1) = (deadline, ended, operation.sends().count()) {
+            if let (Some(deadline), Some(ended), false) = (deadline, ended, is_flush) {
                 let from = (deadline - history.promise).max(*advanced) + history.patience.sends;
                 waits.push(Wait {
                     process,

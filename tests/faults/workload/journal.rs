@@ -58,10 +58,16 @@ impl Journal {
     /// `outcome` is what holds if the process vanishes now.
     pub(super) fn begin(&self, process: ProcessId, outcome: Outcome) -> Entry {
         let index = self.with(|history, began| {
-            let (ended, deadline, is_transaction, steps) = (None, None, false, Vec::new());
-            let operation =
-                Operation { process, began, ended, deadline, outcome, is_transaction, steps };
-            history.operations.push(operation);
+            history.operations.push(Operation {
+                process,
+                began,
+                ended: None,
+                deadline: None,
+                outcome,
+                is_transaction: false,
+                is_flush: false,
+                steps: Vec::new(),
+            });
             history.operations.len() - 1
         });
         Entry { journal: self.clone(), index }
@@ -75,6 +81,11 @@ pub(super) struct Entry {
 }
 
 impl Entry {
+    pub(super) fn into_flush(self) -> Self {
+        self.edit(|it, _| it.is_flush = true);
+        self
+    }
+
     pub(super) fn into_transaction(self) -> Self {
         self.edit(|it, _| it.is_transaction = true);
         self

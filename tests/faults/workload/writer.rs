@@ -86,7 +86,7 @@ async fn send(
 
 /// Several detached sends, for which only the flush can vouch.
 async fn send_and_flush(actor: &mut Actor, producer: &Producer) -> Result<()> {
-    let (run, entry) = (actor.run.clone(), actor.begin(Outcome::Info));
+    let (run, entry) = (actor.run.clone(), actor.begin(Outcome::Info).into_flush());
     for _ in 0..actor.rng.u8(1..=4) {
         let key = actor.any_input();
         let content = actor.content(key);

@@ -94,6 +94,7 @@ impl Story {
             deadline: None,
             outcome,
             is_transaction: matches!(role, Role::Transactor | Role::Copier(_)),
+            is_flush: false,
             steps: steps.into(),
         });
         self

@@ -18,6 +18,8 @@ fn a_delivery_that_waits() {
         (it.operations[0].deadline, it.operations[0].ended) = (Some(it.promise), Some(SECOND * 9));
     });
     assert_eq!([3, 4].map(|until| is_silent(&story, WRITER, until)), [false, true]);
+    // A flush may have been waiting for another partition.
+    assert!(!is_silent(&story.edit(|it| it.operations[0].is_flush = true), WRITER, 4));
 }
 
 #[test]
