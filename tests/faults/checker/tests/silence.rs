@@ -41,7 +41,7 @@ fn a_commit_that_does_not_follow_the_polls() {
 fn only_the_record_that_held_a_commit_back_gives_it_more_time() {
     let finishing = |offset| {
         let story = Story::new().ok(MEMBER, [poll(X, &[(0, 10), (1, 11)])]).wait(9);
-        story.ok(MEMBER, [Step::Finish(X, vec![offset])]).ok(MEMBER, [poll(X, &[(2, 12)])])
+        story.ok(MEMBER, [finish(&[offset])]).ok(MEMBER, [poll(X, &[(2, 12)])])
     };
     assert_eq!([0, 1].map(|offset| is_silent(&finishing(offset), MEMBER, 20)), [false, true]);
 }
