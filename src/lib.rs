@@ -34,6 +34,7 @@
 //! | `rustls-023` | | A `rustls` configuration of your own. |
 //! | `blocking` | | A producer and a consumer for programs without a runtime. |
 //! | `json` | | Keys and values through serde. |
+//! | `serde-1` | | Checkpoints through serde. |
 //! | `metrics-025` | | Export to a recorder of the `metrics` crate. |
 //! | `opentelemetry-033` | | W3C trace context in record headers. |
 //! | `testing` | | A Kafka cluster inside the process, for your tests. |
@@ -51,6 +52,7 @@ mod batch;
 pub mod bench;
 #[cfg(feature = "blocking")]
 pub mod blocking;
+mod checkpoint;
 mod client;
 mod cluster;
 mod config;
@@ -77,14 +79,15 @@ mod wire;
 #[doc(inline)]
 pub use admin::{Admin, NewTopic};
 pub use batch::Headers;
+pub use checkpoint::Checkpoint;
 pub use client::{Client, ClientBuilder};
 pub use config::{
     Acks, AssignmentStrategy, CommitMode, GroupProtocol, IsolationLevel, KeyHash, MetadataRecovery,
     OffsetReset, SaslMechanism, SecurityProtocol,
 };
 pub use consumer::{
-    Commit, Committer, Consumer, ConsumerBuilder, Event, Gap, GapCause, OwnedRecord, Position,
-    RecordRef, Records, RecordsIntoIter, RecordsIter, Revocation, SeekTo,
+    Commit, Committer, Consumer, ConsumerBuilder, Controller, Event, Gap, GapCause, OwnedRecord,
+    Position, RecordRef, Records, RecordsIntoIter, RecordsIter, Revocation, SeekTo,
 };
 pub use error::{BoxError, Error, ErrorCode, ErrorKind, Result};
 pub use group::{GroupOffsets, assignor};
@@ -97,13 +100,10 @@ pub use processing::Json;
 pub use processing::TraceHeaders;
 pub use processing::{
     Backlog, CaughtUp, Concurrent, Decode, DecodeError, Encode, ExactlyOnce, Order,
-    PartitionStream, PartitionStreams, ProducerSink, RecordBuf, RecordStream, Step,
+    PartitionStream, PartitionStreams, ProducerSink, RecordStream, Step,
 };
-pub use producer::{
-    Delivery, PartitionQuery, Partitioner, Producer, ProducerBuilder, Receipt, Record, Transaction,
-    TransactionalProducer,
-};
-pub use sasl::Token;
+pub use producer::*;
+pub use sasl::*;
 pub use share::{Acknowledgement, ShareConsumer, ShareConsumerBuilder, ShareRecord};
 pub use types::{BrokerAddress, Compression, Header, TopicPartition};
 

@@ -8,7 +8,9 @@ use std::time::Duration;
 use super::runtime::Runtime;
 use crate::health::Health;
 use crate::metrics::{ConsumerMetrics, Monitor};
-use crate::{CommitMode, Event, Position, Records, Result, SeekTo, TopicPartition};
+use crate::{
+    Checkpoint, CommitMode, Controller, Event, Position, Records, Result, SeekTo, TopicPartition,
+};
 
 const PRESENT: &str = "only closing takes the consumer";
 
@@ -158,6 +160,9 @@ impl Consumer {
         fn assignment() -> Vec<TopicPartition>;
         fn commit_mode() -> CommitMode;
         fn lag(partition: &TopicPartition) -> Option<u64>;
+        fn checkpoint(partition: &TopicPartition) -> Option<Checkpoint>;
+        fn mark_offset(offset: &Checkpoint) -> Result<()>;
+        fn controller() -> Controller;
         fn health() -> Health;
         fn metrics() -> ConsumerMetrics;
         fn monitor() -> Monitor<ConsumerMetrics>;
@@ -169,6 +174,12 @@ impl Consumer {
         fn unsubscribe() -> Result<()>;
         fn assign(partitions: impl IntoIterator<Item = TopicPartition>) -> Result<()>;
         fn seek(partition: &TopicPartition, to: SeekTo) -> Result<()>;
+        fn add_partitions(partitions: impl IntoIterator<Item = TopicPartition>) -> Result<()>;
+        fn add_partitions_at(checkpoints: impl IntoIterator<Item = impl Borrow<Checkpoint>>) -> Result<()>;
+        fn remove_partitions(partitions: impl IntoIterator<Item = impl Borrow<TopicPartition>>) -> Result<()>;
+        fn restore(checkpoint: &Checkpoint) -> Result<()>;
+        fn pause_all();
+        fn resume_all();
         fn rewind(records: &Records);
         fn put_back(records: Records, offset: i64) -> Option<Records>;
         fn skip_corrupt(partition: &TopicPartition) -> Result<i64>;

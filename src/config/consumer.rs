@@ -69,6 +69,8 @@ macro_rules! consumer_settings {
             check_crcs: bool = "true", ["check.crcs"];
             /// Whether reaching the end of a partition is an event.
             caught_up_events: bool = "false", ["enable.partition.eof"];
+            /// The same, with an event that also says at which offset: `CaughtUpAt`.
+            caught_up_offsets: bool = "false", ["enable.partition.eof.offsets"];
         }
     };
 }

@@ -10,6 +10,7 @@ use super::index::{Index, Needs};
 use super::partition::Partition;
 use super::records::Position;
 use super::session::Changes;
+use crate::checkpoint::Checkpoint;
 use crate::error::{Error, ErrorKind, Result};
 use crate::types::{NodeId, TopicPartition};
 use crate::util::Pool;
@@ -21,6 +22,8 @@ pub(super) struct Assignment {
     index: Index,
     /// Where reading stops, if it does. A partition that is not named has nothing to read.
     ends: Option<BTreeMap<TopicPartition, i64>>,
+    /// Whether partitions begin paused.
+    is_paused: bool,
 }
 
 struct Entry {
@@ -95,6 +98,7 @@ impl Assignment {
     pub(super) fn insert(&mut self, mut partition: Partition) {
         let name = partition.name().clone();
         partition.set_stop_at(end_of(&self.ends, &name));
+        partition.set_paused(self.is_paused);
         let entry = Box::new(Entry { partition, filed: Needs::default(), is_queued: false });
         drop(PartitionMut {
             entry: self.entries.entry(name).or_insert(entry),
@@ -106,6 +110,23 @@ impl Assignment {
         let entry = self.entries.remove(name)?;
         self.index.update(name, &entry.filed, &Needs::default());
         Some(entry.partition)
+    }
+
+    pub(super) fn set_all_paused(&mut self, is_paused: bool) {
+        self.is_paused = is_paused;
+        self.change_each(|partition| partition.set_paused(is_paused));
+    }
+
+    /// The partition for which an offset may be committed.
+    pub(super) fn require_for(&mut self, offset: &Checkpoint) -> Result<PartitionMut<'_>> {
+        let name = offset.topic_partition();
+        let partition = self.require_mut(name)?;
+        if partition.topic_id().conflicts_with(offset.topic_id) {
+            let message =
+                format!("the checkpoint is from before the topic of {name} was recreated");
+            return Err(Error::new(ErrorKind::NotAssigned, message).with_partition(name));
+        }
+        Ok(partition)
     }
 
     pub(super) fn set_ends(&mut self, ends: Option<BTreeMap<TopicPartition, i64>>) {

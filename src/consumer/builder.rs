@@ -1,5 +1,6 @@
 //! Configuring a consumer.
 
+use std::borrow::Borrow;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,6 +11,7 @@ use super::handle::Consumer;
 use super::renewal::Renewer;
 use super::subscription::Selection;
 use super::tasks;
+use crate::checkpoint::Checkpoint;
 use crate::cluster::Cluster;
 use crate::config::{
     CommitMode, GroupProtocol, IsolationLevel, OffsetReset, Profile, Scope, Settings,
@@ -95,6 +97,21 @@ impl ConsumerBuilder {
     /// For an unknown setting, a bad value or partition, or settings that contradict each other.
     pub fn assign(self, partitions: impl IntoIterator<Item = TopicPartition>) -> Result<Consumer> {
         self.build(Selection::partitions(partitions)?)
+    }
+
+    /// Like [`assign`](Self::assign), and [restores](Consumer::restore) each partition from its
+    /// checkpoint.
+    ///
+    /// # Errors
+    ///
+    /// As for `assign`, and for a negative offset.
+    pub fn assign_at(
+        self,
+        checkpoints: impl IntoIterator<Item = impl Borrow<Checkpoint>>,
+    ) -> Result<Consumer> {
+        let mut consumer = self.assign([])?;
+        consumer.add_partitions_at(checkpoints)?;
+        Ok(consumer)
     }
 
     /// For a consumer whose offsets are committed in transactions. With nothing committed, a

@@ -14,10 +14,12 @@ use super::partition::Partition;
 use super::progress::Offset;
 use super::records::Position;
 use super::renewal::{Renewals, Renewer};
-use crate::cluster::rpc::{ByPartition, PartitionCommit};
+use crate::checkpoint::Checkpoint;
+use crate::cluster::rpc::{ByPartition, GroupMetadata, PartitionCommit};
 use crate::config::CommitMode;
 use crate::engine::{Due, RetryState, api_timeout};
 use crate::error::{Error, Result};
+use crate::group::GroupOffsets;
 use crate::net::Failure;
 use crate::types::TopicPartition;
 use crate::util::lock;
@@ -142,6 +144,82 @@ impl CommitQueue {
             Some(positions) => furthest_of(positions, assignment),
             None => (self.handed_out_or_marked(assignment, env, calls), env.events.lost().clone()),
         };
+        self.request_all(offsets, lost, (assignment, env), now)
+    }
+
+    /// Commits exactly `offsets`.
+    pub(super) fn commit_offsets(
+        &mut self,
+        offsets: &[Checkpoint],
+        (assignment, env): (&mut Assignment, &mut Env),
+        now: Instant,
+    ) -> oneshot::Receiver<CommitResults> {
+        let (mut accepted, mut refused) = (BTreeMap::new(), BTreeMap::new());
+        for offset in offsets {
+            let name = offset.topic_partition().clone();
+            match env.events.check_not_lost(&name).and_then(|()| assignment.require_for(offset)) {
+                Ok(mut partition) => {
+                    partition.commits.set_floor(offset.into());
+                    partition.commits.set_metadata(offset);
+                    accepted.insert(name, offset.into());
+                }
+                Err(error) => drop(refused.insert(name, error)),
+            }
+        }
+        self.request_all(accepted, refused, (assignment, env), now)
+    }
+
+    /// Has automatic commits go at least as far as `offset`.
+    pub(super) fn mark(
+        &mut self,
+        partition: &mut Partition,
+        offset: &Checkpoint,
+        now: Instant,
+    ) -> Result<()> {
+        let (name, next) = (partition.name(), offset.next_offset);
+        if self.mode == CommitMode::Manual {
+            return Err(Error::config("marks need a group.id and automatic commits"));
+        }
+        let Some(position) = partition.position().filter(|it| next <= it.next) else {
+            let message = format!("offset {next} of {name} is beyond what has been handed out");
+            return Err(Error::config(message).with_partition(name));
+        };
+        if partition.commits.furthest_request() <= Some(next) {
+            partition.commits.set_floor(offset.into());
+            partition.commits.set_metadata(offset);
+        }
+        partition.progress.forget_before(offset.into(), position, now);
+        Ok(())
+    }
+
+    /// Hands offsets of assigned partitions to a transaction.
+    pub(super) fn offer(
+        &self,
+        group: GroupMetadata,
+        furthest: BTreeMap<TopicPartition, Offset>,
+        assignment: &mut Assignment,
+        now: Instant,
+    ) -> Result<GroupOffsets> {
+        let interval = self.renewals.interval(CommitMode::Manual);
+        let (mut offsets, mut losses, mut receipts) = (BTreeMap::new(), Vec::new(), Vec::new());
+        for (name, offset) in furthest {
+            let mut partition = assignment.require_mut(&name)?;
+            partition.commits.renew_after(interval, now);
+            losses.push(partition.assignment().loss.clone());
+            receipts.push(partition.assignment().receipt.clone());
+            offsets.insert(name, partition.commits.offer_to_transaction(offset));
+        }
+        Ok(GroupOffsets { group, offsets, renewal: self.renewals.last_end(), losses, receipts })
+    }
+
+    /// One call's requests, and the partitions for which it has failed already.
+    fn request_all(
+        &mut self,
+        offsets: BTreeMap<TopicPartition, Offset>,
+        lost: BTreeMap<TopicPartition, Error>,
+        (assignment, env): (&mut Assignment, &mut Env),
+        now: Instant,
+    ) -> oneshot::Receiver<CommitResults> {
         env.metrics.failed_commits += lost.len() as u64;
         let failures =
             lost.into_iter().map(|(name, error)| (name.clone(), Err(commit_failure(&name, error))));

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::baseline::InitialPartitions;
 use super::progress::{Offset, Unfinished};
+use crate::checkpoint::Checkpoint;
 use crate::cluster::rpc::CommittedOffset;
 use crate::error::Error;
 
@@ -29,6 +30,8 @@ pub(super) struct CommitState {
     renew_at: Option<Instant>,
     /// For the commits' metadata.
     initial_partitions: Option<InitialPartitions>,
+    /// The application's own metadata, and the offset that it goes with.
+    own_metadata: Option<Box<(i64, String)>>,
 }
 
 impl CommitState {
@@ -84,8 +87,22 @@ impl CommitState {
         self.initial_partitions = self.initial_partitions.into_iter().chain(initial).min();
     }
 
-    pub(super) fn metadata(&self) -> String {
-        self.initial_partitions.map(InitialPartitions::to_metadata).unwrap_or_default()
+    /// For a commit of `offset`.
+    pub(super) fn metadata(&self, offset: Option<i64>) -> String {
+        match self.own_metadata.as_deref() {
+            Some((own, text)) if Some(*own) == offset => text.clone(),
+            _ => self.initial_partitions.map(InitialPartitions::to_metadata).unwrap_or_default(),
+        }
+    }
+
+    pub(super) fn set_metadata(&mut self, of: &Checkpoint) {
+        let own = || Box::new((of.next_offset, of.metadata.clone()));
+        self.own_metadata = (!of.metadata.is_empty()).then(own);
+    }
+
+    /// Later commits go at least as far as `offset`, however far earlier ones went.
+    pub(super) fn set_floor(&mut self, offset: Offset) {
+        self.floor = Some(offset);
     }
 
     /// What a request for `offset` comes to. Commits never go back, unless the application seeks.
@@ -95,7 +112,7 @@ impl CommitState {
 
     pub(super) fn request(&mut self, offset: Offset) -> CommittedOffset {
         let Offset { next, epoch } = *self.floor.insert(self.at_least(offset));
-        CommittedOffset { next, epoch, metadata: self.metadata() }
+        CommittedOffset { next, epoch, metadata: self.metadata(Some(next)) }
     }
 
     pub(super) fn offer_to_transaction(
@@ -103,7 +120,7 @@ impl CommitState {
         Offset { next, epoch }: Offset,
     ) -> CommittedOffset {
         (self.stored, self.offered) = (None, Some(next));
-        CommittedOffset { next, epoch, metadata: self.metadata() }
+        CommittedOffset { next, epoch, metadata: self.metadata(Some(next)) }
     }
 
     pub(super) fn confirm(&mut self, stored: Offset) {

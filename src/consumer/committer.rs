@@ -24,13 +24,13 @@ pub struct Committer(pub(super) Arc<Shared>);
 impl Committer {
     /// As [`Consumer::commit`](super::Consumer::commit).
     pub fn commit(&self) -> Commit {
-        Commit(self.0.lock().commit(None, Instant::now()), self.0.scope().clone())
+        Commit::new(self.0.lock().commit(None, Instant::now()), &self.0)
     }
 
     /// As [`Consumer::commit_positions`](super::Consumer::commit_positions).
     pub fn commit_positions(&self, positions: impl IntoIterator<Item = Position>) -> Commit {
         let positions: Vec<_> = positions.into_iter().collect();
-        Commit(self.0.lock().commit(Some(&positions), Instant::now()), self.0.scope().clone())
+        Commit::new(self.0.lock().commit(Some(&positions), Instant::now()), &self.0)
     }
 }
 
@@ -42,7 +42,8 @@ impl fmt::Debug for Committer {
 
 /// A commit that is already in the queue. Await it, or [`detach`](Self::detach) it.
 ///
-/// Commits are merged and sent in order, and a partition's offset never goes back unless you seek.
+/// Commits are merged and sent in order, and a partition's offset never goes back unless you seek, or
+/// [name the offset](super::Consumer::commit_offsets).
 ///
 /// # Errors
 ///
@@ -57,6 +58,10 @@ impl fmt::Debug for Committer {
 pub struct Commit(Result<oneshot::Receiver<CommitResults>>, LogScope);
 
 impl Commit {
+    pub(super) fn new(results: Result<oneshot::Receiver<CommitResults>>, shared: &Shared) -> Self {
+        Self(results, shared.scope().clone())
+    }
+
     /// Lets the commit go on in the background. If it fails, that is an
     /// [`Event::CommitFailed`](super::Event::CommitFailed), or an error from `recv` or `close`.
     pub fn detach(self) {}

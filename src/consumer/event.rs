@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::feedback::{Feedback, Note};
 use super::records::Records;
+use crate::checkpoint::Checkpoint;
 use crate::error::Error;
 use crate::types::TopicPartition;
 
@@ -28,6 +29,8 @@ pub enum Event {
     /// Everything that this partition had at the last fetch has been handed out, even if its log
     /// ends in a transaction marker. Only with `enable.partition.eof`.
     CaughtUp(TopicPartition),
+    /// Takes the place of `CaughtUp` with `enable.partition.eof.offsets`, and says where that end is.
+    CaughtUpAt(Checkpoint),
     /// A commit that nobody awaits has failed: one by the timer, or a detached one.
     CommitFailed(Error),
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::event::{Event, Gap};
+use crate::checkpoint::Checkpoint;
 use crate::engine::log;
 use crate::error::{Error, ErrorKind, Result};
 use crate::types::TopicPartition;
@@ -60,8 +61,16 @@ impl Events {
         &self.lost
     }
 
-    pub(super) fn caught_up(&mut self, name: &TopicPartition) {
-        self.notices.push_back(Ok(Event::CaughtUp(name.clone())));
+    /// Until it has heard of a loss, the application is speaking of the time before, even if the
+    /// partition has come back.
+    pub(super) fn check_not_lost(&self, name: &TopicPartition) -> Result<()> {
+        self.lost.get(name).cloned().map_or(Ok(()), Err)
+    }
+
+    pub(super) fn caught_up(&mut self, at: Checkpoint, tells_offset: bool) {
+        let event =
+            if tells_offset { Event::CaughtUpAt(at) } else { Event::CaughtUp(at.partition) };
+        self.notices.push_back(Ok(event));
     }
 
     /// Two gaps with nothing handed out between them are one.
@@ -134,6 +143,7 @@ impl Events {
     pub(super) fn forget_position(&mut self, name: &TopicPartition) {
         self.notices.retain(|notice| match notice {
             Ok(Event::CaughtUp(subject)) => subject != name,
+            Ok(Event::CaughtUpAt(at)) => at.topic_partition() != name,
             Ok(_) => true,
             Err(error) => error.topic_partition() != Some(name),
         });
@@ -151,7 +161,7 @@ mod tests {
         events.assigned(heard.clone());
         events.take_next();
         events.assigned(unheard.clone());
-        events.caught_up(&heard);
+        events.caught_up(Checkpoint::new(heard.clone(), 0), true);
         [&heard, &unheard].into_iter().for_each(|it| events.gone(it, Some(&Error::config("lost"))));
         assert!(matches!(events.take_lost(), Some(Event::Lost(lost)) if lost == [heard]));
         assert!(events.is_empty());

@@ -11,6 +11,7 @@ use super::budget::Charge;
 use super::fetch::Fetch;
 use super::index::{FetchNeed, Source};
 use super::session::Session;
+use super::spare::Spare;
 use super::state::{Shared, State};
 use crate::batch::first_batch_size;
 use crate::cluster::Link;
@@ -31,6 +32,9 @@ const SHORT_WAIT: Duration = Duration::from_millis(100);
 
 /// A fetch that could keep such a partition waiting for longer than this is given up for it.
 const LONGEST_DELAY: Duration = Duration::from_secs(1);
+
+/// A fetch that has taken this long is not just about to be answered.
+const SURELY_HELD: Duration = Duration::from_millis(5);
 
 /// For how long leaders are read from after a follower could not be reached. A leader that can
 /// reach it would otherwise send the consumer straight back, for ever.
@@ -55,6 +59,7 @@ pub(super) struct Fetcher<'a> {
     shared: &'a Shared,
     node: NodeId,
     link: Link,
+    spare: Spare,
     session: Session,
     gauge: Gauge,
     last_response: Contents,
@@ -93,6 +98,7 @@ struct Demand {
     /// How many brokers share the budget.
     sources: usize,
     is_follower: bool,
+    is_idle: bool,
 }
 
 fn is_at(state: &State, node: NodeId, holds: fn(&Source) -> bool) -> bool {
@@ -108,6 +114,7 @@ impl<'a> Fetcher<'a> {
             shared,
             node,
             link,
+            spare: Spare::default(),
             session,
             gauge,
             last_response,
@@ -128,7 +135,9 @@ impl<'a> Fetcher<'a> {
                 let is_follower = is_at(state, node, Source::is_follower);
                 let must_connect =
                     peer.as_ref().is_none_or(|it| metadata.has_moved(it.destination()));
-                let demand = Demand { partitions, sources: index.source_count(), is_follower };
+                let (sources, is_idle) =
+                    (index.source_count(), is_at(state, node, Source::is_idle));
+                let demand = Demand { partitions, sources, is_follower, is_idle };
                 (demand, must_connect.then(|| metadata.destination(node)))
             };
             let due = tokio::select! {
@@ -200,9 +209,16 @@ impl<'a> Fetcher<'a> {
         // A distant broker's response is to announce itself with its first bytes.
         connection.admit(if self.gauge.is_nearby() { admitted } else { 0 });
         connection.send(&request, limits, ());
+        // Another connection may have to be dialled, and log in.
+        let detour = SURELY_HELD + connection.peer().round_trip() * 8;
+        let is_long_poll = demand.is_idle && limits.wait > detour;
         let mut event = tokio::select! {
             biased;
             event = connection.next_event() => event,
+            () = self.seek_is_waiting(sent_at), if is_long_poll => {
+                self.session.restart();
+                return Ok(self.spare.swap(connection));
+            }
             // The request would block the connection.
             () = self.other_work_is_waiting(), if limits.wait > LONGEST_DELAY => return Ok(None),
         };
@@ -339,6 +355,15 @@ impl<'a> Fetcher<'a> {
         self.drain.take_if(|(number, _)| *number != latest);
         let (_, since) = self.drain.get_or_insert_with(|| (latest, Instant::now()));
         wait.min(since.elapsed() / 2 + Duration::from_millis(1))
+    }
+
+    /// Returns once the application waits for a partition that the fetch in flight does not serve.
+    async fn seek_is_waiting(&self, sent_at: Instant) {
+        let node = self.node;
+        self.shared
+            .wait_for(move |state| is_at(state, node, Source::has_urgent_wants).then_some(()))
+            .await;
+        tokio::time::sleep_until(sent_at + SURELY_HELD).await;
     }
 
     /// Returns once a partition that the fetch in flight does not serve has waited long enough.

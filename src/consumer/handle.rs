@@ -3,13 +3,13 @@
 use std::borrow::Borrow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::ops::Range;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::committer::{Commit, Committer};
+use super::controller::Controller;
 use super::event::Event;
 use super::flow::{Credit, EndState};
 use super::handlers::Handlers;
@@ -59,6 +59,10 @@ pub struct Consumer {
 impl Consumer {
     pub(super) fn new(shared: Arc<Shared>) -> Self {
         Self { receiver: Receiver::new(&shared), shared }
+    }
+
+    pub(super) fn shared(&self) -> &Shared {
+        &self.shared
     }
 
     /// The runtime that its background tasks run on.
@@ -220,6 +224,11 @@ impl Consumer {
         Committer(self.shared.clone())
     }
 
+    /// A handle with which other tasks can also pause, seek and resubscribe.
+    pub fn controller(&self) -> Controller {
+        Controller(self.shared.clone())
+    }
+
     /// Replaces the subscription. With no topics, the consumer leaves its group.
     ///
     /// # Errors
@@ -255,6 +264,33 @@ impl Consumer {
     /// For a bad partition, or if this consumer was made with `subscribe`.
     pub fn assign(&mut self, partitions: impl IntoIterator<Item = TopicPartition>) -> Result<()> {
         self.select(Selection::partitions(partitions)?)
+    }
+
+    /// Adds partitions to those that it was [assigned](Self::assign). The others go on undisturbed.
+    ///
+    /// # Errors
+    ///
+    /// As for `assign`.
+    pub fn add_partitions(
+        &mut self,
+        partitions: impl IntoIterator<Item = TopicPartition>,
+    ) -> Result<()> {
+        self.assign(self.assignment().into_iter().chain(partitions))
+    }
+
+    /// Takes partitions away from those that it was [assigned](Self::assign), if it has them. The others
+    /// go on undisturbed.
+    ///
+    /// # Errors
+    ///
+    /// If this consumer was made with `subscribe`.
+    pub fn remove_partitions(
+        &mut self,
+        partitions: impl IntoIterator<Item = impl Borrow<TopicPartition>>,
+    ) -> Result<()> {
+        let mut kept = BTreeSet::from_iter(self.assignment());
+        partitions.into_iter().for_each(|partition| _ = kept.remove(partition.borrow()));
+        self.assign(kept)
     }
 
     fn select(&self, selection: Selection) -> Result<()> {
@@ -294,7 +330,8 @@ impl Consumer {
     }
 
     /// Seeks back to the first of `records`, so that they come again. It does nothing if they are
-    /// from an earlier assignment, since the partition's present owner started from the commit.
+    /// from an earlier assignment, since the partition's present owner started from the commit,
+    /// or if a [`Controller`] has moved the partition since.
     pub fn rewind(&mut self, records: &Records) {
         self.rewind_to(&records.position(), records.first().offset());
     }
@@ -311,7 +348,7 @@ impl Consumer {
 
     fn rewind_to(&self, from: &Position, offset: i64) {
         let mut state = self.shared.lock();
-        if state.assignment().is_current(from) {
+        if state.assignment().is_current(from) && !from.completion.is_superseded() {
             // This fails only if the consumer has ended, which its next call will tell.
             _ = state.seek(from.topic_partition(), SeekTo::Offset(offset), Instant::now());
         }
@@ -340,7 +377,7 @@ impl Consumer {
         &mut self,
         partitions: impl IntoIterator<Item = impl Borrow<TopicPartition>>,
     ) -> Result<()> {
-        self.set_paused(partitions, true)
+        self.controller().pause(partitions)
     }
 
     /// Goes on with these partitions where they were.
@@ -352,17 +389,17 @@ impl Consumer {
         &mut self,
         partitions: impl IntoIterator<Item = impl Borrow<TopicPartition>>,
     ) -> Result<()> {
-        self.set_paused(partitions, false)
+        self.controller().resume(partitions)
     }
 
-    fn set_paused(
-        &self,
-        partitions: impl IntoIterator<Item = impl Borrow<TopicPartition>>,
-        is_paused: bool,
-    ) -> Result<()> {
-        let partitions: Vec<_> =
-            partitions.into_iter().map(|partition| partition.borrow().clone()).collect();
-        self.shared.lock().set_paused(&partitions, is_paused, Instant::now())
+    /// Pauses all partitions, and each that is assigned later, until [`resume_all`](Self::resume_all).
+    pub fn pause_all(&mut self) {
+        self.controller().pause_all();
+    }
+
+    /// Resumes all partitions, however they were paused.
+    pub fn resume_all(&mut self) {
+        self.controller().resume_all();
     }
 
     /// The offset from which the partition's next records will be handed out. This waits if it is
@@ -416,54 +453,6 @@ impl Consumer {
     /// A handle with which other tasks can read or export the [`metrics`](Self::metrics).
     pub fn monitor(&self) -> Monitor<ConsumerMetrics> {
         Monitor(Arc::<Shared>::downgrade(&self.shared))
-    }
-
-    /// Asks the group for its committed offset of any partition.
-    ///
-    /// # Errors
-    ///
-    /// Without a `group.id`, if the broker refuses, or after `default.api.timeout.ms`.
-    ///
-    /// # Cancellation
-    ///
-    /// Dropping the future has no effect.
-    pub async fn committed(&self, partition: &TopicPartition) -> Result<Option<i64>> {
-        if self.shared.settings.consumer.group_id.non_empty().is_none() {
-            return Err(Error::config("only a consumer with a group.id has committed offsets"));
-        }
-        let ask = || async {
-            let found =
-                lookups::committed(&self.shared, std::slice::from_ref(partition), true).await?;
-            Ok(found.get(partition)?.as_ref().map(|commit| commit.next))
-        };
-        with_retries(
-            &self.shared.settings.common,
-            format!("fetching the committed offset of {partition}"),
-            ask,
-        )
-        .await
-    }
-
-    /// Asks the leader of any partition which offsets it holds. Under `read_committed` they end at
-    /// the oldest open transaction.
-    ///
-    /// # Errors
-    ///
-    /// If the partition does not exist, the broker refuses, or after `default.api.timeout.ms`.
-    ///
-    /// # Cancellation
-    ///
-    /// Dropping the future has no effect.
-    pub async fn watermarks(&self, partition: &TopicPartition) -> Result<Range<i64>> {
-        Selection::partitions([partition.clone()])?;
-        let mut known = self.shared.cluster.snapshot().leader(partition).ok();
-        let ask = || lookups::watermarks(&self.shared, partition, known.take());
-        with_retries(
-            &self.shared.settings.common,
-            format!("fetching the watermarks of {partition}"),
-            ask,
-        )
-        .await
     }
 
     /// Commits what is done, unless commits are manual, and leaves the group. It takes at most

@@ -16,6 +16,9 @@ pub(super) struct Needs {
     pub(super) fetch: FetchNeed,
     pub(super) is_from_follower: bool,
     pub(super) lacks_log_end: bool,
+    /// A fetch of it is likely to be answered at once.
+    pub(super) is_behind: bool,
+    pub(super) is_awaited: bool,
     pub(super) needs_lookup: bool,
     /// It has something to hand out.
     pub(super) is_ready: bool,
@@ -52,6 +55,7 @@ pub(super) struct Source {
     /// What its fetch session has yet to be told.
     changes: Changes,
     has_new_wants: bool,
+    has_urgent_wants: bool,
     partitions: usize,
     wanted: usize,
     expected: usize,
@@ -60,6 +64,7 @@ pub(super) struct Source {
     drains: u64,
     wanted_from_follower: usize,
     wanted_without_end: usize,
+    wanted_behind: usize,
 }
 
 impl Source {
@@ -75,6 +80,16 @@ impl Source {
     /// Whether a partition wants something that the last fetch did not ask for.
     pub(super) fn has_new_wants(&self) -> bool {
         self.has_new_wants
+    }
+
+    /// Whether the application is waiting for such a partition, after a seek or a resume.
+    pub(super) fn has_urgent_wants(&self) -> bool {
+        self.has_urgent_wants
+    }
+
+    /// Whether the broker is likely to hold a fetch until its wait is over.
+    pub(super) fn is_idle(&self) -> bool {
+        self.wanted_behind == 0
     }
 
     pub(super) fn expects_more(&self) -> bool {
@@ -104,6 +119,7 @@ impl Source {
             (&mut self.draining, needs.fetch == FetchNeed::WhenDrained),
             (&mut self.wanted_from_follower, is_wanted && needs.is_from_follower),
             (&mut self.wanted_without_end, is_wanted && needs.lacks_log_end),
+            (&mut self.wanted_behind, is_wanted && needs.is_behind),
         ];
         for (count, _) in counts.into_iter().filter(|(_, applies)| *applies) {
             *count = count.wrapping_add_signed(step);
@@ -142,6 +158,7 @@ impl Index {
                 let source = self.source_mut(node);
                 source.changes.insert(name.clone(), Some(wanted));
                 source.has_new_wants = true;
+                source.has_urgent_wants |= new.is_awaited;
             }
         }
         if let (Some(node), FetchNeed::WhenDrained) = (new.source, new.fetch) {
@@ -173,7 +190,7 @@ impl Index {
 
     pub(super) fn take_changes(&mut self, node: NodeId) -> Changes {
         let source = self.source_mut(node);
-        source.has_new_wants = false;
+        (source.has_new_wants, source.has_urgent_wants) = (false, false);
         std::mem::take(&mut source.changes)
     }
 

@@ -1,7 +1,6 @@
 //! Asking brokers for offsets, for the resolver and for the application.
 
 use std::collections::{BTreeSet, HashMap};
-use std::ops::Range;
 use std::sync::Arc;
 
 use futures::future::try_join_all;
@@ -13,7 +12,7 @@ use super::partition::Partition;
 use super::progress::Offset;
 use super::resolver::{GroupStart, Lookup, OffsetResolver, Query};
 use super::state::Shared;
-use crate::cluster::rpc::{self, ByPartition, CommittedOffset, Direct, EARLIEST, LATEST, LogQuery};
+use crate::cluster::rpc::{self, ByPartition, CommittedOffset, Direct, LogQuery};
 use crate::cluster::{CoordinatorKey, Leader, Urgency};
 use crate::config::IsolationLevel;
 use crate::error::{Error, ErrorCode, ErrorKind, Result};
@@ -178,23 +177,20 @@ pub(super) async fn committed(
 }
 
 /// Asks `leader`, or without one, whoever fresh metadata names.
-pub(super) async fn watermarks(
+pub(super) async fn list_offset(
     shared: &Shared,
     partition: &TopicPartition,
     leader: Option<Leader>,
-) -> Result<Range<i64>> {
+    target: i64,
+    isolation: IsolationLevel,
+) -> Result<Option<i64>> {
     let leader = match leader {
         Some(leader) => leader,
         None => shared.cluster.look_up(partition.topic(), |it| it.leader(partition)).await?,
     };
-    let ask = async |target| {
-        let query = [LogQuery { partition: partition.clone(), leader_epoch: leader.epoch, target }];
-        list_offsets(shared, leader.node, &query).await?.get(partition).copied()
-    };
-    match tokio::try_join!(ask(EARLIEST), ask(LATEST))? {
-        (Some(start), Some(end)) => Ok(start..end),
-        _ => Err(Error::protocol("the leader named no offset")),
-    }
+    let query = [LogQuery { partition: partition.clone(), leader_epoch: leader.epoch, target }];
+    let mut leader = broker(shared, leader.node).await?;
+    rpc::list_offsets(&mut leader, isolation, &query).await?.get(partition).copied()
 }
 
 pub(super) async fn subscribed_partitions(shared: &Shared) -> Result<Vec<TopicPartition>> {

@@ -19,6 +19,7 @@ use super::index::{FetchNeed, Needs};
 use super::progress::{AssignmentEpoch, Offset, Progress, Unfinished};
 use super::rewinds::Rewinds;
 use super::session::{FetchPosition, Wanted};
+use crate::checkpoint::Checkpoint;
 use crate::cluster::rpc::LATEST;
 use crate::cluster::{Leader, Urgency};
 use crate::config::{CommitMode, IsolationLevel};
@@ -118,6 +119,8 @@ pub(super) struct Partition {
     /// replica that is read from.
     ends: Option<LogEnds>,
     rewinds: Rewinds,
+    /// Whether the application has moved or resumed it, and no fetch has served it since.
+    is_awaited: bool,
     caught_up_at: Option<i64>,
     /// When it was assigned, or last had something handed out.
     moved_at: Instant,
@@ -144,6 +147,7 @@ impl Partition {
             log_end: None,
             ends: None,
             rewinds: Rewinds::default(),
+            is_awaited: false,
             caught_up_at: None,
             moved_at: now,
             progress: Progress::new(mode),
@@ -185,6 +189,10 @@ impl Partition {
 
     pub(super) fn position(&self) -> Option<Offset> {
         self.buffer().map(FetchBuffer::position)
+    }
+
+    pub(super) fn checkpoint(&self) -> Option<Checkpoint> {
+        Some(self.assignment.checkpoint(self.position()?))
     }
 
     pub(super) fn await_own_commit(&mut self, must_wait: bool) {
@@ -306,7 +314,15 @@ impl Partition {
             self.retry.allow_retry();
         }
         if let Some(leader) = leader.filter(|leader| leader.topic_id.is_known()) {
-            self.route.topic_id = leader.topic_id;
+            self.route.topic_id = *self.assignment.topic_id.get_or_init(|| leader.topic_id);
+        }
+    }
+
+    /// For a position that is from the topic with this id. If metadata has yet to come and has another,
+    /// the topic has been recreated.
+    pub(super) fn expect_topic(&mut self, id: TopicId) {
+        if self.assignment.topic_id.get().is_none() {
+            self.route.topic_id = id;
         }
     }
 
@@ -351,13 +367,14 @@ impl Partition {
     }
 
     pub(super) fn check_caught_up(&mut self, env: &mut Env) {
-        let position = self.position().map(|position| position.next);
-        if *env.settings.consumer.caught_up_events
+        let settings = &env.settings.consumer;
+        if (*settings.caught_up_events || *settings.caught_up_offsets)
             && self.is_at_log_end()
-            && self.caught_up_at != position
+            && let Some(end) =
+                self.checkpoint().filter(|it| Some(it.next_offset) != self.caught_up_at)
         {
-            self.caught_up_at = position;
-            env.events.caught_up(self.name());
+            self.caught_up_at = Some(end.next_offset);
+            env.events.caught_up(end, *settings.caught_up_offsets);
         }
     }
 
@@ -391,7 +408,13 @@ impl Partition {
         if std::mem::replace(&mut self.brakes.is_paused, is_paused) != is_paused {
             // Time spent paused does not count as time spent failing.
             self.retry.reset();
+            self.hurry();
         }
+    }
+
+    /// Its next fetch does not wait for a long poll.
+    pub(super) fn hurry(&mut self) {
+        self.is_awaited = true;
     }
 
     pub(super) fn set_credit(&mut self, credit: Credit) {
@@ -472,6 +495,7 @@ impl Partition {
     }
 
     pub(super) fn recover(&mut self) {
+        self.is_awaited = false;
         self.retry.reset();
     }
 
@@ -545,6 +569,9 @@ impl Partition {
             },
             is_from_follower: self.has_follower(),
             lacks_log_end: self.log_end.is_none(),
+            is_behind: buffer
+                .is_some_and(|it| self.log_end.is_none_or(|end| it.fetch_from().next < end)),
+            is_awaited: self.is_awaited,
             needs_lookup: is_active
                 && lacks_position
                 && self.lookup.is_none()

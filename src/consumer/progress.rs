@@ -5,18 +5,19 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::{Arc, OnceLock};
 
 use tokio::time::Instant;
 
 use super::feedback::{Feedback, Note};
+use crate::checkpoint::Checkpoint;
 use crate::cluster::rpc::CommittedOffset;
 use crate::config::CommitMode;
 use crate::engine::log;
 use crate::group::{CommitReceipt, Loss};
-use crate::types::TopicPartition;
+use crate::types::{TopicId, TopicPartition};
 
 /// The next offset to read, and the leader epoch of the record before it, or -1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +29,12 @@ pub(super) struct Offset {
 impl Offset {
     pub(super) fn at(next: i64) -> Self {
         Self { next, epoch: -1 }
+    }
+}
+
+impl From<&Checkpoint> for Offset {
+    fn from(checkpoint: &Checkpoint) -> Self {
+        Self { next: checkpoint.next_offset, epoch: checkpoint.leader_epoch }
     }
 }
 
@@ -43,11 +50,30 @@ pub(super) struct AssignmentEpoch {
     feedback: Feedback,
     pub(super) loss: Loss,
     pub(super) receipt: CommitReceipt,
+    /// Known before its first record is fetched, if the cluster has ids.
+    pub(super) topic_id: OnceLock<TopicId>,
+    /// Counts the seeks by a controller.
+    steerings: AtomicU32,
 }
 
 impl AssignmentEpoch {
     pub(super) fn new(partition: TopicPartition, feedback: Feedback) -> Self {
-        Self { partition, feedback, loss: Loss::default(), receipt: CommitReceipt::default() }
+        let (loss, receipt, topic_id, steerings) = Default::default();
+        Self { partition, feedback, loss, receipt, topic_id, steerings }
+    }
+
+    pub(super) fn checkpoint(&self, Offset { next, epoch }: Offset) -> Checkpoint {
+        let topic_id = self.topic_id.get().copied().unwrap_or_default();
+        Checkpoint {
+            leader_epoch: epoch,
+            topic_id,
+            ..Checkpoint::new(self.partition.clone(), next)
+        }
+    }
+
+    /// Under the consumer's lock.
+    pub(super) fn note_steering(&self) {
+        self.steerings.fetch_add(1, Relaxed);
     }
 }
 
@@ -55,6 +81,8 @@ impl AssignmentEpoch {
 pub(super) struct Completion {
     pub(super) assignment: Arc<AssignmentEpoch>,
     pub(super) leader_epoch: i32,
+    /// Those of its assignment, when it was handed out.
+    steerings: u32,
     is_dropped: AtomicBool,
     has_panicked: AtomicBool,
     /// A bit for each record, in `Marked` mode.
@@ -71,6 +99,7 @@ impl Completion {
     fn new(assignment: Arc<AssignmentEpoch>, mode: CommitMode, count: usize, end: Offset) -> Self {
         let words = if mode == CommitMode::Marked { count.div_ceil(64) } else { 0 };
         Self {
+            steerings: assignment.steerings.load(Relaxed),
             assignment,
             leader_epoch: end.epoch,
             is_dropped: AtomicBool::new(false),
@@ -78,6 +107,11 @@ impl Completion {
             marks: (0..words).map(|_| AtomicU64::new(0)).collect(),
             holders: Box::default(),
         }
+    }
+
+    /// Whether a controller has moved its partition since it was handed out.
+    pub(super) fn is_superseded(&self) -> bool {
+        self.steerings != self.assignment.steerings.load(Relaxed)
     }
 
     #[inline]
@@ -295,6 +329,24 @@ impl Progress {
         self.pass(to, calls);
     }
 
+    /// Forgets the ranges that lie before `offset`, which the application has declared done. Commits
+    /// take that from their floor. What follows a forgotten mark stays untracked until all is done.
+    pub(super) fn forget_before(&mut self, offset: Offset, position: Offset, now: Instant) {
+        self.is_stuck &= offset.next < position.next;
+        while self.ranges.len() > usize::from(self.is_stuck)
+            && self.ranges[0].end.next <= offset.next
+        {
+            self.done = self.ranges.pop_front().map(|delivered| delivered.end);
+        }
+        let Some(oldest) = self.ranges.front_mut() else { return };
+        if self.is_stuck && oldest.end.next <= offset.next {
+            oldest.handed_out_at = Some(now);
+        } else if let Some(completion) = &oldest.completion {
+            let is_before = |index: &usize| oldest.offsets.get(*index) < Some(offset.next);
+            completion.mark(0..(0..oldest.offsets.len()).take_while(is_before).count());
+        }
+    }
+
     /// How far everything is done, after `calls` receive calls.
     pub(super) fn done(&mut self, calls: u64) -> Option<Offset> {
         while let Some(oldest) = self.ranges.front_mut() {
@@ -355,7 +407,8 @@ impl Progress {
                 (open, &delivered.completion, is_out_of_reach && self.mode == CommitMode::Marked)
             {
                 let partition = completion.assignment.partition.clone();
-                log!(warn, topic = partition.topic(), %partition, offset, "a record was dropped without mark_done, so commits will not pass it");
+                // An application that marks by number does so all the time. The watchdog warns of the rest.
+                log!(debug, topic = partition.topic(), %partition, offset, "a record was dropped without mark_done");
                 self.is_stuck = true;
                 return self.ranges.push_back(delivered);
             }

@@ -8,6 +8,7 @@ use bytes::Bytes;
 
 use super::progress::{Completion, Offset};
 use crate::batch::{Entry, Headers, Run};
+use crate::checkpoint::Checkpoint;
 use crate::types::TopicPartition;
 use crate::util::Pool;
 
@@ -446,6 +447,11 @@ impl Position {
     /// The offset at which reading would go on: one more than the record's.
     pub fn next_offset(&self) -> i64 {
         self.next_offset
+    }
+
+    /// The same place as a value, which can be stored and outlasts the assignment.
+    pub fn checkpoint(&self) -> Checkpoint {
+        self.completion.assignment.checkpoint(self.offset())
     }
 
     /// Marks the record, or the [`Records`], that this was taken from as done.

@@ -163,7 +163,7 @@ impl Renewals {
                 own: partition.commits.stored(),
                 expected: partition.commits.expected(),
                 threats: self.threats(&partition, now).collect(),
-                metadata: partition.commits.metadata(),
+                metadata: partition.commits.metadata(partition.commits.expected()),
             });
         }
         let (_end, last_end) = RenewalEnd::new();

@@ -12,6 +12,7 @@ use super::env::Env;
 use super::event::{Gap, GapCause};
 use super::partition::{OffsetLookup, Partition, Purpose, Reading, new_version};
 use super::progress::Offset;
+use crate::checkpoint::Checkpoint;
 use crate::cluster::rpc::{EARLIEST, LATEST, LogQuery};
 use crate::config::OffsetReset;
 use crate::engine::log;
@@ -95,12 +96,28 @@ impl OffsetResolver<'_> {
             SeekTo::End => partition.look_up(LATEST, Purpose::Seek),
             SeekTo::Time(timestamp) => partition.look_up(timestamp, Purpose::Seek),
         }
+        self.moved(partition);
+        Ok(())
+    }
+
+    fn moved(&mut self, partition: &mut Partition) {
         // What was refused was reading at the old position.
         if partition.lasting_error().is_some() {
             partition.recover();
         }
         self.env.events.forget_position(partition.name());
-        Ok(())
+        partition.hurry();
+    }
+
+    pub(super) fn restore(&mut self, partition: &mut Partition, checkpoint: &Checkpoint) {
+        partition.set_position(checkpoint.into(), self.calls);
+        partition.expect_topic(checkpoint.topic_id);
+        self.moved(partition);
+        if partition.topic_id().conflicts_with(checkpoint.topic_id) {
+            self.recreate(partition);
+            // It has lost its leader with the rest.
+            self.handle_metadata(partition, false);
+        }
     }
 
     /// `is_by_hand` tells that the application chose the partition. A group assigns only what exists.

@@ -3,7 +3,7 @@
 //! The work follows from the state, not from events: any owned partition without a position gets a
 //! lookup, any with one is fetched, and any that the group wants back is revoked.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -29,6 +29,7 @@ use super::resolver::{Lookup, OffsetResolver, begin_lookups};
 use super::subscription::{Selection, Subscription};
 use super::survey::Surveyor;
 use crate::batch::{BadBatch, Run};
+use crate::checkpoint::Checkpoint;
 use crate::cluster::rpc::{ByPartition, GroupMetadata, LogQuery, PartitionCommit};
 use crate::cluster::{Cluster, Snapshot, Urgency};
 use crate::config::{CommitMode, Settings};
@@ -340,6 +341,22 @@ impl State {
         resolver.seek(&mut *assignment.require_mut(name)?, to)
     }
 
+    pub(super) fn restore(&mut self, checkpoint: &Checkpoint, now: Instant) -> Result<()> {
+        self.lifecycle.check_running()?;
+        checkpoint.check()?;
+        let (assignment, mut resolver) = self.resolver(now);
+        resolver.restore(&mut *assignment.require_mut(checkpoint.topic_partition())?, checkpoint);
+        Ok(())
+    }
+
+    pub(super) fn set_all_paused(&mut self, is_paused: bool, now: Instant) {
+        // Time spent paused does not count as time away.
+        if self.lifecycle.is_running() {
+            self.reconcile(now);
+        }
+        self.assignment.set_all_paused(is_paused);
+    }
+
     pub(super) fn set_paused(
         &mut self,
         names: &[TopicPartition],
@@ -368,41 +385,60 @@ impl State {
         Ok(())
     }
 
+    /// Ownership and the generation are read together. If another member gets the partitions after
+    /// that, the generation goes too, and the group refuses the offsets.
+    fn begin_commit(&mut self, offsets: &[Checkpoint], now: Instant) -> Result<()> {
+        self.lifecycle.check_running()?;
+        if self.env.settings.consumer.group_id.non_empty().is_none() {
+            return Err(Error::config("committing needs a group.id"));
+        }
+        self.check_session(now);
+        offsets.iter().try_for_each(Checkpoint::check)
+    }
+
     /// Commits `positions`, or without any, all that was handed out or marked.
     pub(super) fn commit(
         &mut self,
         positions: Option<&[Position]>,
         now: Instant,
     ) -> Result<oneshot::Receiver<CommitResults>> {
-        self.lifecycle.check_running()?;
-        if self.env.settings.consumer.group_id.non_empty().is_none() {
-            return Err(Error::config("committing needs a group.id"));
-        }
-        self.check_session(now);
-        Ok(self.commits.commit(
-            positions,
-            (&mut self.assignment, &mut self.env),
-            self.timer.calls(),
-            now,
-        ))
+        self.begin_commit(&[], now)?;
+        let parts = (&mut self.assignment, &mut self.env);
+        Ok(self.commits.commit(positions, parts, self.timer.calls(), now))
     }
 
-    /// Ownership and the generation are read together. If another member gets the partitions after
-    /// that, the generation goes too, and the group refuses the offsets.
+    pub(super) fn commit_offsets(
+        &mut self,
+        offsets: &[Checkpoint],
+        now: Instant,
+    ) -> Result<oneshot::Receiver<CommitResults>> {
+        self.begin_commit(offsets, now)?;
+        Ok(self.commits.commit_offsets(offsets, (&mut self.assignment, &mut self.env), now))
+    }
+
+    pub(super) fn mark_offset(&mut self, offset: &Checkpoint, now: Instant) -> Result<()> {
+        self.begin_commit(std::slice::from_ref(offset), now)?;
+        self.env.events.check_not_lost(offset.topic_partition())?;
+        self.commits.mark(&mut *self.assignment.require_for(offset)?, offset, now)
+    }
+
+    fn begin_transactional_commit(&mut self, offsets: &[Checkpoint], now: Instant) -> Result<()> {
+        self.begin_commit(offsets, now)?;
+        if self.commits.mode() != CommitMode::Manual {
+            let message = "offsets in a transaction need enable.auto.commit=false, or the timer would commit aborted work";
+            return Err(Error::config(message));
+        }
+        Ok(())
+    }
+
     pub(super) fn group_offsets(
         &mut self,
         positions: &[Position],
         caught_up: &BTreeSet<TopicPartition>,
         now: Instant,
     ) -> Result<GroupOffsets> {
-        self.lifecycle.check_running()?;
-        self.check_session(now);
-        if self.env.settings.consumer.group_id.non_empty().is_none() {
-            return Err(Error::config("offsets in a transaction need a group.id"));
-        } else if self.commits.mode() != CommitMode::Manual {
-            let message = "offsets in a transaction need enable.auto.commit=false, or the timer would commit aborted work";
-            return Err(Error::config(message));
-        } else if let Some(stale) = positions.iter().find(|it| !self.assignment.is_current(it)) {
+        self.begin_transactional_commit(&[], now)?;
+        if let Some(stale) = positions.iter().find(|it| !self.assignment.is_current(it)) {
             let name = stale.topic_partition();
             let message = format!("{name} has been given up since its records were received");
             return Err(Error::new(ErrorKind::NotAssigned, message).with_partition(name));
@@ -413,22 +449,21 @@ impl State {
                 .iter()
                 .filter_map(|it| Some((it.clone(), self.assignment.get(it)?.position()?))),
         );
-        let interval = self.commits.renewals.interval(CommitMode::Manual);
-        let (mut offsets, mut losses, mut receipts) = (BTreeMap::new(), Vec::new(), Vec::new());
-        for (name, offset) in furthest {
-            let mut partition = self.assignment.require_mut(&name)?;
-            partition.commits.renew_after(interval, now);
-            losses.push(partition.assignment().loss.clone());
-            receipts.push(partition.assignment().receipt.clone());
-            offsets.insert(name, partition.commits.offer_to_transaction(offset));
+        self.commits.offer(self.ownership.group(&self.env), furthest, &mut self.assignment, now)
+    }
+
+    pub(super) fn group_offsets_at(
+        &mut self,
+        offsets: &[Checkpoint],
+        now: Instant,
+    ) -> Result<GroupOffsets> {
+        self.begin_transactional_commit(offsets, now)?;
+        for offset in offsets {
+            self.env.events.check_not_lost(offset.topic_partition())?;
+            self.assignment.require_for(offset)?.commits.set_metadata(offset);
         }
-        Ok(GroupOffsets {
-            group: self.ownership.group(&self.env),
-            offsets,
-            renewal: self.commits.renewals.last_end(),
-            losses,
-            receipts,
-        })
+        let offsets = offsets.iter().map(|it| (it.topic_partition().clone(), it.into())).collect();
+        self.commits.offer(self.ownership.group(&self.env), offsets, &mut self.assignment, now)
     }
 
     /// Begins to commit what is done and to leave. `fatal` is the error, if that is why.

@@ -264,6 +264,7 @@ impl ExactlyOnce {
                 }
                 Some(Ok(Event::Records(records))) => self.input.push(records),
                 Some(Ok(Event::CaughtUp(partition))) => drop(self.caught_up.insert(partition)),
+                Some(Ok(Event::CaughtUpAt(end))) => drop(self.caught_up.insert(end.partition)),
                 Some(Ok(Event::Revoking(revocation))) if !self.input.is_empty() => {
                     self.revocation = Some(revocation)
                 }

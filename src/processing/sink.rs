@@ -9,9 +9,8 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, Sink};
 use tokio::task::coop;
 
-use super::RecordBuf;
 use crate::error::{Error, ErrorKind, Result};
-use crate::producer::{Delivery, Producer};
+use crate::producer::{Delivery, Producer, RecordBuf};
 
 /// The most records from the oldest one without an outcome on. `buffer.memory` does not bound
 /// them, since those of other partitions can overtake it.

@@ -7,10 +7,11 @@ use bytes::Bytes;
 
 use crate::consumer::{OwnedRecord, Position, RecordRef};
 use crate::error::{BoxError, Error, ErrorKind};
+use crate::producer::RecordBuf;
 use crate::share::ShareRecord;
 use crate::types::TopicPartition;
 
-/// A type that can be a key or a value of [`RecordBuf::encode`](super::RecordBuf::encode).
+/// A type that can be a key or a value of [`RecordBuf::encode`](RecordBuf::encode).
 ///
 /// Strings and bytes are written as they are. `()` and `None` are null.
 pub trait Encode {
@@ -260,4 +261,27 @@ impl From<DecodeError> for Error {
             .with_offset(error.offset())
             .caused_by(error)
     }
+}
+
+impl RecordBuf {
+    /// A record with a typed key and value. `&()` and `&None` are null.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Encoding`], with the encoder's error as its source.
+    pub fn encode(
+        topic: impl Into<String>,
+        key: &(impl Encode + ?Sized),
+        value: &(impl Encode + ?Sized),
+    ) -> Result<Self, Error> {
+        Ok(Self::from_parts(topic, encoded("key", key)?, encoded("value", value)?))
+    }
+}
+
+fn encoded(part: &str, content: &(impl Encode + ?Sized)) -> Result<Option<Bytes>, Error> {
+    let bytes = content.encode().map_err(|cause| {
+        let message = format!("the {part} of a record cannot be encoded");
+        Error::new(ErrorKind::Encoding, message).caused_by_boxed(cause)
+    })?;
+    Ok(bytes.map(|bytes| bytes.into_owned().into()))
 }

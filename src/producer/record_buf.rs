@@ -4,12 +4,10 @@ use std::fmt;
 
 use bytes::Bytes;
 
-use super::Encode;
-use crate::error::{Error, ErrorKind, Result};
-use crate::producer::Record;
+use super::Record;
 use crate::types::Header;
 
-/// A [`Record`] that owns its parts, for a [`ProducerSink`](super::ProducerSink), a channel, or
+/// A [`Record`] that owns its parts, for a [`ProducerSink`](crate::ProducerSink), a channel, or
 /// typed keys and values.
 ///
 /// ```
@@ -40,19 +38,6 @@ impl RecordBuf {
     pub fn from_parts(topic: impl Into<String>, key: Option<Bytes>, value: Option<Bytes>) -> Self {
         let topic = topic.into();
         Self { topic, key, value, partition: None, timestamp: None, headers: Vec::new() }
-    }
-
-    /// A record with a typed key and value. `&()` and `&None` are null.
-    ///
-    /// # Errors
-    ///
-    /// [`ErrorKind::Encoding`], with the encoder's error as its source.
-    pub fn encode(
-        topic: impl Into<String>,
-        key: &(impl Encode + ?Sized),
-        value: &(impl Encode + ?Sized),
-    ) -> Result<Self> {
-        Ok(Self::from_parts(topic, encoded("key", key)?, encoded("value", value)?))
     }
 
     /// As [`Record::key`].
@@ -94,14 +79,6 @@ impl RecordBuf {
         let record = self.partition.into_iter().fold(record, Record::partition);
         self.timestamp.into_iter().fold(record, Record::timestamp).extend_headers(headers)
     }
-}
-
-fn encoded(part: &str, content: &(impl Encode + ?Sized)) -> Result<Option<Bytes>> {
-    let bytes = content.encode().map_err(|cause| {
-        let message = format!("the {part} of a record cannot be encoded");
-        Error::new(ErrorKind::Encoding, message).caused_by_boxed(cause)
-    })?;
-    Ok(bytes.map(|bytes| bytes.into_owned().into()))
 }
 
 /// Leaves out the key, the value and the headers, which may be private.
