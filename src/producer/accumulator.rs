@@ -427,7 +427,7 @@ impl Accumulator {
         batches
     }
 
-    pub(super) fn keep_encoded(&mut self, batches: &[Outgoing]) {
+    pub(super) fn keep_encoded<'a>(&mut self, batches: impl Iterator<Item = &'a Outgoing>) {
         for batch in batches {
             self.topics.partition_mut(batch.slot).keep_encoded(batch, &mut self.ledger);
         }

@@ -1,9 +1,11 @@
 //! Configuring a producer.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::compress::Codecs;
 use super::handle::Producer;
 use super::partitioner::Partitioner;
 use super::tasks;
@@ -24,11 +26,18 @@ pub struct ProducerBuilder {
     settings: Settings,
     profile: Option<Profile>,
     partitioner: Option<Arc<dyn Partitioner>>,
+    topic_compression: BTreeMap<String, Compression>,
 }
 
 impl ProducerBuilder {
     pub(crate) fn new(cluster: Cluster, settings: Settings) -> Self {
-        Self { cluster, settings, profile: None, partitioner: None }
+        Self {
+            cluster,
+            settings,
+            profile: None,
+            partitioner: None,
+            topic_compression: BTreeMap::new(),
+        }
     }
 
     /// Sets a property by its Kafka name. A mistake is reported by [`build`](Self::build).
@@ -40,6 +49,24 @@ impl ProducerBuilder {
     /// Lets `partitioner` choose the partition of each record that names none.
     pub fn partitioner(mut self, partitioner: impl Partitioner) -> Self {
         self.partitioner = Some(Arc::new(partitioner));
+        self
+    }
+
+    /// Sets the codec for one topic, in place of `compression.type`. The settings for levels apply
+    /// to it too, and all topics share `buffer.memory` and the connections.
+    ///
+    /// ```
+    /// # fn example(client: klamm::Client) -> klamm::Result<()> {
+    /// use klamm::Compression;
+    ///
+    /// let producer = (client.producer().compression(Compression::Lz4))
+    ///     .topic_compression("archive", Compression::Zstd)
+    ///     .topic_compression("images", Compression::None)
+    ///     .build()?;
+    /// # Ok(()) }
+    /// ```
+    pub fn topic_compression(mut self, topic: impl Into<String>, compression: Compression) -> Self {
+        self.topic_compression.insert(topic.into(), compression);
         self
     }
 
@@ -95,7 +122,7 @@ impl ProducerBuilder {
     }
 
     fn start(self) -> Result<Producer> {
-        let Self { cluster, mut settings, profile, partitioner } = self;
+        let Self { cluster, mut settings, profile, partitioner, topic_compression } = self;
         settings.check()?;
         profile
             .inspect(|profile| profile.apply_to_producer(&mut settings.producer, &settings.common));
@@ -105,15 +132,14 @@ impl ProducerBuilder {
         {
             tracing::info!(client_id, "{obstacle} turns idempotence off");
         }
-        if matches!(*producer.compression, Compression::Lz4 | Compression::Snappy)
-            && producer.level().is_some()
-        {
+        let codecs = Codecs::new(&settings, topic_compression)?;
+        if codecs.ignore_a_level() {
             tracing::info!(
                 client_id,
                 "the compression level is ignored: lz4 and snappy have only one here"
             );
         }
-        Ok(Producer::new(tasks::start(cluster, settings, partitioner)))
+        Ok(Producer::new(tasks::start(cluster, settings, partitioner, codecs)))
     }
 }
 
@@ -121,6 +147,7 @@ impl fmt::Debug for ProducerBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ProducerBuilder")
             .field("settings", &self.settings.producer)
+            .field("topic_compression", &self.topic_compression)
             .finish_non_exhaustive()
     }
 }

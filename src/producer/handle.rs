@@ -178,7 +178,11 @@ impl Source<ProducerMetrics> for Shared {
     fn snapshot(&self) -> ProducerMetrics {
         let setup = ProducerSetup {
             linger: *self.settings.producer.linger,
-            compression: *self.settings.producer.compression,
+            compression: self
+                .compressors
+                .as_ref()
+                .map(|it| it.main_compression())
+                .unwrap_or_default(),
             brokers: self.cluster.snapshot().brokers.len(),
         };
         let (brokers, accumulator) = (self.cluster.broker_metrics(), self.peek());

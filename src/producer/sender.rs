@@ -191,7 +191,7 @@ async fn compress(shared: &Shared, mut request: Request) -> (Request, usize) {
     let raw_size = request.size();
     if let Some(compressors) = &shared.compressors {
         compressors.compress(&mut request.batches).await;
-        shared.lock().keep_encoded(&request.batches);
+        shared.lock().keep_encoded(request.batches.iter().filter(|it| compressors.applies_to(it)));
     }
     (request, raw_size)
 }

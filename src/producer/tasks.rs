@@ -6,7 +6,7 @@ use futures::future::BoxFuture;
 use tokio::time::Instant;
 
 use super::accumulator::{Accumulator, Shared, Task};
-use super::compress::Compressors;
+use super::compress::{Codecs, Compressors};
 use super::context::Context;
 use super::partitioner::Partitioner;
 use super::sender::Sender;
@@ -23,6 +23,7 @@ pub(super) fn start(
     cluster: Cluster,
     settings: Settings,
     partitioner: Option<Arc<dyn Partitioner>>,
+    codecs: Codecs,
 ) -> Arc<Shared> {
     let cluster = cluster.for_handle();
     // First, so that no snapshot is missed between the accumulator's and the driver's.
@@ -32,7 +33,7 @@ pub(super) fn start(
     let memory = *settings.producer.buffer_memory;
     let pool = Pool::new(memory + memory / 16);
     let accumulator = Accumulator::new(&cluster, &settings, pool.clone(), Instant::now());
-    let compressors = Compressors::new(&settings.producer, pool);
+    let compressors = Compressors::new(codecs, *settings.producer.max_request_size, pool);
     let directory = accumulator.directory().clone();
     let context = Context { cluster, settings, directory, partitioner, compressors };
     let shared = Engine::new(accumulator, context);

@@ -99,6 +99,55 @@ async fn every_codec_is_written_and_read_by_klamm_java_and_kcat() {
 }
 
 #[tokio::test]
+async fn each_topic_of_one_request_has_its_own_codec() {
+    use klamm::Compression::{Gzip, Lz4, Snappy, Zstd};
+
+    let (kafka, proxy) = (RealKafka::shared().await, Proxy::new());
+    let client = kafka.client_through(&proxy).build().unwrap();
+    let mut builder = client.producer().linger(Duration::from_secs(100)).compression(Lz4);
+    let mut topics = Vec::new();
+    for (own, codec) in [
+        (None, Codec::Lz4),
+        (Some(klamm::Compression::None), Codec::None),
+        (Some(Gzip), Codec::Gzip),
+        (Some(Snappy), Codec::Snappy),
+        (Some(Zstd), Codec::Zstd),
+    ] {
+        let topic = kafka.new_topic().replicas(&[&[1, 2, 3]]).create().await;
+        if let Some(own) = own {
+            builder = builder.topic_compression(&topic, own);
+        }
+        topics.push((topic, codec));
+    }
+    let error = builder.clone().compression_level(15).build().unwrap_err().to_string();
+    assert!(error.contains(&topics[2].0) && error.contains("compression.level"), "{error}");
+    let error = builder.clone().topic_compression("no spaces", Gzip).build().unwrap_err();
+    assert_eq!(error.kind(), klamm::ErrorKind::Config);
+
+    // Few records are compressed on the sender's task, and many on other threads.
+    let (producer, rounds) = (builder.build().unwrap(), [2, 100].map(kibibytes));
+    for records in &rounds {
+        for (topic, _) in &topics {
+            for it in records {
+                producer
+                    .send(Record::from_parts(topic, None, it.value.as_deref()))
+                    .await
+                    .unwrap()
+                    .detach();
+            }
+        }
+        within("a flush", producer.flush()).await.unwrap();
+    }
+    assert!(proxy.requests::<ProduceRequest>().iter().any(|it| it.body.topic_data.len() == 5));
+    for (topic, codec) in &topics {
+        assert!(kafka.batches(topic, 0).await.iter().all(|batch| batch.codec == *codec));
+        assert!(values(kafka.java().read(topic).await) == rounds.concat(), "Java reads {codec:?}");
+    }
+    let metrics = producer.metrics();
+    assert!(metrics.uncompressed_bytes < metrics.batched_bytes * 9 / 10, "one topic has no codec");
+}
+
+#[tokio::test]
 async fn the_broker_recompresses_each_codec_into_another() {
     let kafka = RealKafka::shared().await;
     for (sent, stored) in Codec::ALL.into_iter().zip(Codec::ALL.into_iter().cycle().skip(1)) {

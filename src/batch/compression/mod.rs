@@ -75,7 +75,7 @@ impl Compressor {
         Ok(Self { compression, encoder, input: Vec::new(), output: Vec::new() })
     }
 
-    pub(super) fn compression(&self) -> Compression {
+    pub(crate) fn compression(&self) -> Compression {
         self.compression
     }
 
