@@ -19,6 +19,22 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 ///
 /// The text is for people and includes the whole chain of causes. Programs should ask
 /// [`kind`](Self::kind), [`code`](Self::code) and the `is_` methods instead of parsing it.
+///
+/// A mock can make any error that your code must cope with:
+///
+/// ```
+/// use klamm::{Error, ErrorCode, ErrorKind, TopicPartition};
+///
+/// let late = Error::new(ErrorKind::Timeout, "no answer");
+/// assert!(late.is_retriable());
+/// let in_doubt = late.outcome_unknown().with_partition(&TopicPartition::new("orders", 3));
+/// assert!(in_doubt.is_outcome_unknown() && !in_doubt.is_retriable());
+///
+/// let denied = Error::from_code(ErrorCode::TOPIC_AUTHORIZATION_FAILED);
+/// assert_eq!(denied.kind(), ErrorKind::Authorization);
+/// assert_eq!(denied.code(), Some(ErrorCode::TOPIC_AUTHORIZATION_FAILED));
+/// assert!(!denied.is_fatal() && denied.fatal().is_fatal());
+/// ```
 #[derive(Clone)]
 pub struct Error(Arc<Details>);
 
@@ -121,12 +137,9 @@ impl Error {
         self.0.offset
     }
 
-    /// For the field of that name in a log line.
-    pub(crate) fn topic(&self) -> Option<&str> {
-        self.topic_partition().map(TopicPartition::topic)
-    }
-
-    pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
+    /// Makes an error. Those of the kinds `Network`, `Timeout`, `BufferFull` and `MetadataPending`
+    /// are retriable, and one of the kind `Closed` is fatal.
+    pub fn new(kind: ErrorKind, message: impl Display) -> Self {
         use ErrorKind::*;
         Self(Arc::new(Details {
             kind,
@@ -139,6 +152,52 @@ impl Error {
             offset: None,
             source: None,
         }))
+    }
+
+    /// Makes the error that a broker's `code` stands for, retriable if Kafka calls the code so.
+    pub fn from_code(code: ErrorCode) -> Self {
+        Self::broker(code, None)
+    }
+
+    /// Says which partition this error is about.
+    #[must_use]
+    pub fn with_partition(self, partition: &TopicPartition) -> Self {
+        self.edit(|it| it.partition = Some(partition.clone()))
+    }
+
+    /// Says which offset this error is about.
+    #[must_use]
+    pub fn with_offset(self, offset: i64) -> Self {
+        self.edit(|it| it.offset = Some(offset))
+    }
+
+    /// Makes it [retriable](Self::is_retriable), unless it is fatal or its outcome is unknown.
+    #[must_use]
+    pub fn retriable(self) -> Self {
+        self.edit(|it| it.retriable = true)
+    }
+
+    /// Makes it not [retriable](Self::is_retriable).
+    #[must_use]
+    pub fn not_retriable(self) -> Self {
+        self.edit(|it| it.retriable = false)
+    }
+
+    /// Says that the operation [may have taken effect](Self::is_outcome_unknown).
+    #[must_use]
+    pub fn outcome_unknown(self) -> Self {
+        self.edit(|it| it.outcome_unknown = true)
+    }
+
+    /// Says that the handle [is finished](Self::is_fatal).
+    #[must_use]
+    pub fn fatal(self) -> Self {
+        self.edit(|it| it.fatal = true)
+    }
+
+    /// For the field of that name in a log line.
+    pub(crate) fn topic(&self) -> Option<&str> {
+        self.topic_partition().map(TopicPartition::topic)
     }
 
     pub(crate) fn config(message: impl Display) -> Self {
@@ -230,30 +289,6 @@ impl Error {
 
     pub(crate) fn without_code(self) -> Self {
         self.edit(|inner| inner.code = None)
-    }
-
-    pub(crate) fn with_partition(self, partition: &TopicPartition) -> Self {
-        self.edit(|it| it.partition = Some(partition.clone()))
-    }
-
-    pub(crate) fn with_offset(self, offset: i64) -> Self {
-        self.edit(|it| it.offset = Some(offset))
-    }
-
-    pub(crate) fn retriable(self) -> Self {
-        self.edit(|it| it.retriable = true)
-    }
-
-    pub(crate) fn not_retriable(self) -> Self {
-        self.edit(|it| it.retriable = false)
-    }
-
-    pub(crate) fn outcome_unknown(self) -> Self {
-        self.edit(|it| it.outcome_unknown = true)
-    }
-
-    pub(crate) fn fatal(self) -> Self {
-        self.edit(|it| it.fatal = true)
     }
 
     fn edit(mut self, change: impl FnOnce(&mut Details)) -> Self {
