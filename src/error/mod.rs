@@ -99,6 +99,10 @@ pub enum ErrorKind {
     Broker,
     /// The handle was closed, or its background tasks have ended.
     Closed,
+    /// A prepared transaction cannot be aborted, because it has been committed.
+    Committed,
+    /// A prepared transaction is too old for the cluster to tell how it ended.
+    Expired,
 }
 
 impl Error {

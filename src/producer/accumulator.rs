@@ -444,6 +444,7 @@ impl Accumulator {
     ) {
         for (batch, answer) in answers {
             let (slot, Config { rules, pool, .. }) = (batch.slot, &self.config);
+            let offset = if let Answer::Written { offset, .. } = answer { offset } else { None };
             let settled = self.topics.partition_mut(slot).settle(
                 (batch, answer),
                 rules,
@@ -452,7 +453,12 @@ impl Accumulator {
                 now,
             );
             match settled {
-                Settled::Written => self.topics.topic_mut(slot.topic).log_success(slot.partition),
+                Settled::Written => {
+                    self.topics.topic_mut(slot.topic).log_success(slot.partition);
+                    if let (Some(transaction), Some(offset)) = (&mut self.transaction, offset) {
+                        transaction.note_written(&batch.partition, offset);
+                    }
+                }
                 Settled::Pending => {}
                 Settled::TooLarge(size) => self.topics.topic_mut(slot.topic).handle_too_large(size),
                 Settled::Failed(error) => self.handle_failure(slot, &error, Cause::Failing),

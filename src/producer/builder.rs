@@ -9,7 +9,8 @@ use super::compress::Codecs;
 use super::handle::Producer;
 use super::partitioner::Partitioner;
 use super::tasks;
-use super::transaction::TransactionalProducer;
+use super::transaction::finish::finish;
+use super::transaction::{PreparedTransaction, TransactionalProducer};
 use crate::cluster::Cluster;
 use crate::config::{
     Acks, KeyHash, Profile, Scope, Settings, common_settings, producer_settings, setters,
@@ -103,7 +104,8 @@ impl ProducerBuilder {
     }
 
     /// Makes a producer of transactions, and waits until it has fenced any earlier one with the
-    /// same `transactional.id` and that one's transaction has ended.
+    /// same `transactional.id` and that one's transaction has ended. That aborts a prepared one, so
+    /// call [`commit_prepared`](Self::commit_prepared) first.
     ///
     /// # Errors
     ///
@@ -119,6 +121,42 @@ impl ProducerBuilder {
             return Err(Error::config("a transactional producer needs a transactional.id"));
         }
         TransactionalProducer::start(self.start()?).await
+    }
+
+    /// Commits a transaction that any process has [prepared](crate::Transaction::prepare), or confirms
+    /// that it has been committed. It goes by the token's `transactional.id`, and fences nobody.
+    ///
+    /// If that id has been used since, the outcome is read from one of the transaction's topics, which
+    /// needs the permission to read it.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Aborted`](crate::ErrorKind::Aborted) if it has been aborted, as it is by
+    /// `transaction.timeout.ms`. No other error tells how it ended, and calling again is always safe.
+    /// [`ErrorKind::Expired`](crate::ErrorKind::Expired) means that the cluster can no longer tell.
+    /// It gives up after `default.api.timeout.ms`.
+    ///
+    /// # Cancellation
+    ///
+    /// If the future is dropped, it may or may not have committed.
+    pub async fn commit_prepared(&self, token: &PreparedTransaction) -> Result<()> {
+        self.settings.check()?;
+        finish(&self.cluster, &self.settings.common, token, true).await
+    }
+
+    /// Aborts a prepared transaction, or confirms that it has been aborted.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Committed`](crate::ErrorKind::Committed) if it has been committed, and otherwise
+    /// as for [`commit_prepared`](Self::commit_prepared).
+    ///
+    /// # Cancellation
+    ///
+    /// If the future is dropped, it may or may not have aborted.
+    pub async fn abort_prepared(&self, token: &PreparedTransaction) -> Result<()> {
+        self.settings.check()?;
+        finish(&self.cluster, &self.settings.common, token, false).await
     }
 
     fn start(self) -> Result<Producer> {

@@ -4,6 +4,7 @@
 mod scene;
 mod exactly_once;
 mod examples;
+mod prepared;
 
 use std::time::Duration;
 

@@ -3,6 +3,7 @@
 #[macro_use]
 #[path = "../behaviour/transactions/scene.rs"]
 mod scene;
+mod crashes;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -240,6 +241,7 @@ async fn a_cluster_that_has_enabled_only_the_first_protocol_fences_and_copies_ex
     let scene = Scene::new(&kafka, 1).await;
     scene.show_fencing(&kafka).await;
     scene.assert_spoke(Protocol::First);
+    crashes::kill_at_each_step(&kafka, Protocol::First).await;
     copy_through_aborts_a_crash_and_a_restart(&kafka).await;
 }
 

@@ -46,6 +46,11 @@ pub(in crate::producer) async fn run(shared: &Shared) {
     }
 }
 
+/// Of EndTxn and TxnOffsetCommit.
+pub(super) fn last_version(is_v2: bool) -> i16 {
+    if is_v2 { i16::MAX } else { LAST_OF_TRANSACTION_V1 }
+}
+
 fn next_call(accumulator: &mut Accumulator, now: Instant) -> Option<Call> {
     if accumulator.transaction()?.deadline().has_come(now) {
         let cause = accumulator.oldest_cause();
@@ -104,7 +109,7 @@ impl Caller<'_> {
     async fn perform(&mut self, call: &Call) -> Result<Reply, Failure> {
         let Sequence { producer_id, producer_epoch, .. } = call.producer.unwrap_or(Sequence::NONE);
         let transactional_id = self.id.clone();
-        let max_version = if call.is_v2 { i16::MAX } else { LAST_OF_TRANSACTION_V1 };
+        let max_version = last_version(call.is_v2);
         match &call.action {
             Action::Initialize => self.initialize(producer_id, producer_epoch).await,
             Action::AddPartitions(partitions) => {

@@ -1,6 +1,6 @@
 //! How the application is told that a transaction, or its producer, has failed.
 
-use crate::error::{Error, ErrorCode, ErrorKind};
+use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::net::Failure;
 
 /// Whether a request that failed like this may have gone through. A coordinator can fail after it
@@ -98,4 +98,23 @@ pub(super) fn aborted_by(cause: Error) -> Error {
 
 pub(super) fn unknown_outcome(error: Error) -> Error {
     error.outcome_unknown().context("the transaction may or may not be committed")
+}
+
+/// Fails unless a prepared transaction has ended as the application has decided.
+pub(super) fn as_decided(commit: bool, is_committed: bool) -> Result<()> {
+    match (commit, is_committed) {
+        (true, false) => Err(aborted().hint(
+            "it outlasted transaction.timeout.ms, a new producer took its transactional.id, or an abort came first",
+        )),
+        (false, true) => Err(Error::new(ErrorKind::Committed, "the transaction has been committed")),
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn too_old(why: &str) -> Error {
+    Error::new(ErrorKind::Expired, format_args!("the token is too old: {why}"))
+}
+
+pub(super) fn another_cluster() -> Error {
+    Error::config("the token is from another cluster")
 }

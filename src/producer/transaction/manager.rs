@@ -12,6 +12,9 @@
 //! act on the next. Whenever one may be under way, the epoch is raised in between, which fences it.
 //! Under version 2 (KIP-890), ending a transaction raises the epoch, and brokers add partitions
 //! themselves.
+//!
+//! An open transaction can also be prepared. It then waits for a decision, which whoever has its
+//! token may make first. The epoch is raised after it, so that the token fits no later one.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
@@ -23,6 +26,7 @@ use super::errors::{
     FencingCause, aborted, aborted_by, explain, is_fencing, may_have_taken_effect, unknown_outcome,
 };
 use super::outcomes::Outcomes;
+use super::token::{Identity, PreparedTransaction};
 use crate::batch::Sequence;
 use crate::engine::{Due, Recovery, RetryState};
 use crate::error::{Error, ErrorCode, Result};
@@ -45,6 +49,8 @@ pub(in crate::producer) struct Batches {
 enum Intent {
     #[default]
     Undecided,
+    /// Its token is out. Neither a failure, a timeout nor a drop aborts it.
+    Prepared,
     Commit,
     /// A commit has been sent. From here on, only the coordinator can say that it failed.
     Committing,
@@ -67,6 +73,8 @@ struct OpenTransaction {
     offsets: VecDeque<GroupOffsets>,
     /// For the consumers whose offsets it has.
     receipts: BTreeMap<TopicPartition, (CommitReceipt, i64)>,
+    /// Where its latest batch was written.
+    last_written: Option<(TopicPartition, i64)>,
     is_commit_in_flight: bool,
     is_commit_in_doubt: bool,
     is_abort_in_doubt: bool,
@@ -91,8 +99,12 @@ pub(in crate::producer) struct TransactionManager {
     last_committed: Option<bool>,
     /// Why the present transaction, or the last, could not be committed.
     failure: Option<Error>,
+    /// Of the present transaction, or the last, if it was prepared.
+    token: Option<PreparedTransaction>,
     fatal: Option<Error>,
     needs_new_epoch: bool,
+    /// Whether a transaction has ended since the producer last asked for an epoch.
+    is_epoch_used: bool,
     /// Whether a coordinator may have granted a new epoch that never arrived.
     is_epoch_in_doubt: bool,
     /// How often in a row the coordinator was still busy with the last transaction.
@@ -113,8 +125,10 @@ impl TransactionManager {
             open: None,
             last_committed: Some(false),
             failure: None,
+            token: None,
             fatal: None,
             needs_new_epoch: false,
+            is_epoch_used: false,
             is_epoch_in_doubt: false,
             busy_answers: 0,
             busy_until: Due::Now,
@@ -174,8 +188,8 @@ impl TransactionManager {
         if self.fatal.is_some() {
             return;
         }
-        (self.open, self.last_committed, self.failure) =
-            (Some(OpenTransaction::default()), None, None);
+        self.open = Some(OpenTransaction::default());
+        (self.last_committed, self.failure, self.token) = (None, None, None);
     }
 
     /// Notes a batch for `partition`.
@@ -185,6 +199,12 @@ impl TransactionManager {
         open.may_be_known |= is_v2;
         if must_add {
             open.to_add.insert(partition.clone());
+        }
+    }
+
+    pub(in crate::producer) fn note_written(&mut self, partition: &TopicPartition, offset: i64) {
+        if let Some(open) = &mut self.open {
+            open.last_written = Some((partition.clone(), offset));
         }
     }
 
@@ -214,6 +234,55 @@ impl TransactionManager {
         if let Some(open) = self.open.as_mut().filter(|open| open.intent == Intent::Undecided) {
             open.intent = Intent::Commit;
         }
+    }
+
+    /// For when all of the open transaction has been written, or it has failed.
+    pub(super) fn prepare(
+        &mut self,
+        transactional_id: String,
+        cluster_id: String,
+        now: Instant,
+    ) -> Result<PreparedTransaction> {
+        if self.deadline().has_come(now) {
+            self.time_out(None);
+        }
+        let Some(open) = self.open.as_mut().filter(|open| open.intent == Intent::Undecided) else {
+            return Err(self.fatal().or(self.failure()).cloned().unwrap_or_else(aborted));
+        };
+        let identity = self.producer.filter(|_| open.may_be_known).map(|producer| Identity {
+            cluster_id,
+            producer,
+            is_v2: self.is_v2,
+            shares_epoch: !self.is_v2 && self.is_epoch_used,
+            record: open.last_written.take(),
+        });
+        // From here on, another process may commit it, and then be given the next epoch.
+        (open.intent, open.is_commit_in_doubt) = (Intent::Prepared, identity.is_some());
+        self.needs_new_epoch |= identity.is_some() && !self.is_v2;
+        Ok(self.token.insert(PreparedTransaction { transactional_id, identity }).clone())
+    }
+
+    pub(super) fn is_prepared(&self) -> bool {
+        self.open.as_ref().is_some_and(|open| open.intent == Intent::Prepared)
+    }
+
+    /// Returns whether `token` is that of the present or the last transaction. Only the first
+    /// decision counts.
+    pub(super) fn decide(&mut self, token: &PreparedTransaction, commit: bool) -> bool {
+        let is_own = self.token.as_ref() == Some(token);
+        match self.open.as_mut().filter(|open| is_own && open.intent == Intent::Prepared) {
+            Some(open) if commit && open.may_be_known => open.intent = Intent::Committing,
+            Some(open) if commit => open.intent = Intent::Commit,
+            Some(_) => self.give_up(aborted().retriable()),
+            None => {}
+        }
+        is_own
+    }
+
+    /// The application lets go of the producer. A prepared transaction is left to its token.
+    pub(super) fn release(&mut self) {
+        self.abort();
+        self.open.take_if(|open| open.intent == Intent::Prepared);
     }
 
     /// The application gives up on a transaction. It has no effect on one that it asked to commit.
@@ -324,6 +393,7 @@ impl TransactionManager {
                 self.checks_producer = checks_producer;
                 (self.producer, self.preparation) = (Some(producer), None);
                 (self.needs_new_epoch, self.is_epoch_in_doubt) = (false, false);
+                self.is_epoch_used = false;
                 // Records may already be waiting, under the rules of the version as it was.
                 self.is_v2 = if open.is_some() { self.is_v2 } else { is_v2 };
             }
@@ -356,6 +426,7 @@ impl TransactionManager {
     fn finish(&mut self, now: Instant) {
         let Some(open) = self.open.take() else { return };
         self.last_committed = Some(open.intent != Intent::Abort);
+        self.is_epoch_used |= open.may_be_known;
         match open.intent {
             _ if open.is_renewal => {}
             Intent::Abort => {
@@ -479,7 +550,8 @@ impl TransactionManager {
             }
             _ => false,
         };
-        is_unknown && *action == Action::End { commit: false }
+        let may_be_committed = self.open.as_ref().is_some_and(|open| open.is_commit_in_doubt);
+        is_unknown && !may_be_committed && *action == Action::End { commit: false }
     }
 }
 
@@ -493,7 +565,7 @@ impl OpenTransaction {
         match self.intent {
             Intent::Abort => !self.may_be_known,
             Intent::Commit => self.deadline.is_none(),
-            Intent::Undecided | Intent::Committing => false,
+            Intent::Undecided | Intent::Prepared | Intent::Committing => false,
         }
     }
 
@@ -506,7 +578,7 @@ impl OpenTransaction {
             Intent::Abort | Intent::Committing => Due::Now,
             _ if !self.to_add.is_empty() || !self.offsets.is_empty() => Due::Now,
             Intent::Commit => Due::now_if(!batches.are_unresolved),
-            Intent::Undecided => Due::Never,
+            Intent::Undecided | Intent::Prepared => Due::Never,
         }
     }
 

@@ -120,6 +120,39 @@ async fn a_dropped_close_lets_the_commit_finish() {
     .await;
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_dropped_prepare_aborts() {
+    under_both(async |cut, scene| {
+        let mut producer = producer(scene).await;
+        let token = cut.run(begin_with(&mut producer, "first").await.prepare()).await;
+        if let Some(token) = &token {
+            producer.commit_prepared(token.as_ref().unwrap()).await.unwrap();
+        }
+        assert_goes_on(scene, &mut producer, token.is_some()).await;
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dropped_end_of_a_prepared_transaction_can_be_repeated() {
+    for (commits, is_own) in [(true, true), (true, false), (false, true), (false, false)] {
+        under_both(async |cut, scene| {
+            let (builder, mut producer) = (builder(scene), producer(scene).await);
+            let token = begin_with(&mut producer, "first").await.prepare().await.unwrap();
+            let mut end = async |is_own| match (commits, is_own) {
+                (true, true) => producer.commit_prepared(&token).await,
+                (true, false) => builder.commit_prepared(&token).await,
+                (false, true) => producer.abort_prepared(&token).await,
+                (false, false) => builder.abort_prepared(&token).await,
+            };
+            cut.run(end(is_own)).await.transpose().unwrap();
+            end(true).await.unwrap();
+            assert_goes_on(scene, &mut producer, commits).await;
+        })
+        .await;
+    }
+}
+
 async fn start(scene: &Scene) -> klamm::Result<ExactlyOnce> {
     ExactlyOnce::start(scene.member(GroupProtocol::Classic), [INPUT], builder(scene)).await
 }
