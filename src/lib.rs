@@ -99,8 +99,8 @@ pub use processing::Json;
 #[cfg(feature = "opentelemetry-033")]
 pub use processing::TraceHeaders;
 pub use processing::{
-    Backlog, CaughtUp, Concurrent, Decode, DecodeError, Encode, ExactlyOnce, Order,
-    PartitionStream, PartitionStreams, ProducerSink, RecordStream, Step,
+    Backlog, Batches, CaughtUp, Concurrent, Decode, DecodeError, Encode, ExactlyOnce, HandlerError,
+    Order, PartitionStream, PartitionStreams, ProducerSink, RecordStream, ShareConcurrent, Step,
 };
 pub use producer::*;
 pub use sasl::*;

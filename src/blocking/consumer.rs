@@ -89,6 +89,16 @@ impl Consumer {
         })
     }
 
+    /// As [`crate::Consumer::commit_offsets`], and waits for the outcome.
+    ///
+    /// # Errors
+    ///
+    /// As for a [`Commit`](crate::Commit).
+    pub fn commit_offsets(&self, offsets: impl IntoIterator<Item = Checkpoint>) -> Result<()> {
+        self.runtime
+            .block_on(async { self.inner.as_ref().expect(PRESENT).commit_offsets(offsets).await })
+    }
+
     /// The offset from which the partition's next records will be handed out.
     ///
     /// # Errors
@@ -114,6 +124,38 @@ impl Consumer {
     /// As for [`crate::Consumer::watermarks`].
     pub fn watermarks(&self, partition: &TopicPartition) -> Result<Range<i64>> {
         self.runtime.block_on(self.inner.as_ref().expect(PRESENT).watermarks(partition))
+    }
+
+    /// Like [`committed`](Self::committed), with the leader epoch and the metadata.
+    ///
+    /// # Errors
+    ///
+    /// As for [`crate::Consumer::committed_checkpoint`].
+    pub fn committed_checkpoint(&self, partition: &TopicPartition) -> Result<Option<Checkpoint>> {
+        self.runtime.block_on(self.inner.as_ref().expect(PRESENT).committed_checkpoint(partition))
+    }
+
+    /// Asks the leader of any partition where its log ends, with open transactions.
+    ///
+    /// # Errors
+    ///
+    /// As for [`crate::Consumer::high_watermark`].
+    pub fn high_watermark(&self, partition: &TopicPartition) -> Result<i64> {
+        self.runtime.block_on(self.inner.as_ref().expect(PRESENT).high_watermark(partition))
+    }
+
+    /// Asks the leader of any partition for its first offset at this time or later.
+    ///
+    /// # Errors
+    ///
+    /// As for [`crate::Consumer::offset_for_time`].
+    pub fn offset_for_time(
+        &self,
+        partition: &TopicPartition,
+        timestamp: i64,
+    ) -> Result<Option<i64>> {
+        self.runtime
+            .block_on(self.inner.as_ref().expect(PRESENT).offset_for_time(partition, timestamp))
     }
 
     /// Asks which partitions the subscribed topics have now, whoever owns them.

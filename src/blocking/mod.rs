@@ -28,16 +28,20 @@
 mod consumer;
 mod producer;
 mod runtime;
+mod share;
 
 use std::sync::Arc;
 
 pub use consumer::Consumer;
 pub use producer::{Delivery, Producer};
 use runtime::Runtime;
+pub use share::ShareConsumer;
 
 use crate::health::Health;
 use crate::metrics::{ClientMetrics, Monitor};
-use crate::{ClientBuilder, ConsumerBuilder, ProducerBuilder, Result, TopicPartition};
+use crate::{
+    ClientBuilder, ConsumerBuilder, ProducerBuilder, Result, ShareConsumerBuilder, TopicPartition,
+};
 
 impl ClientBuilder {
     /// Like [`connect`](Self::connect), for a program without a runtime. Needs the feature
@@ -86,6 +90,19 @@ impl Client {
     ) -> Result<Consumer> {
         let _context = self.runtime.enter();
         Ok(Consumer::new(build(self.inner.consumer())?, self.runtime.clone()))
+    }
+
+    /// Makes the share consumer that `build` configures and subscribes.
+    ///
+    /// # Errors
+    ///
+    /// That of `build`.
+    pub fn share_consumer(
+        &self,
+        build: impl FnOnce(ShareConsumerBuilder) -> Result<crate::ShareConsumer>,
+    ) -> Result<ShareConsumer> {
+        let _context = self.runtime.enter();
+        Ok(ShareConsumer::new(build(self.inner.share_consumer())?, self.runtime.clone()))
     }
 
     /// As [`Client::health`](crate::Client::health).

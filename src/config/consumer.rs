@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::table::MAX;
-use super::{CommitMode, GroupProtocol, IsolationLevel, OffsetReset, Strategies};
+use super::{CommitMode, GroupProtocol, IsolationLevel, Names, OffsetReset, Strategies};
 use crate::error::{Error, Result};
+use crate::types::invalid_topic_name;
 
 macro_rules! consumer_settings {
     ($then:ident) => {
@@ -65,6 +66,15 @@ macro_rules! consumer_settings {
             /// `group.id` gets 500, and more while it handles them within 1/300 of
             /// `max.poll.interval.ms`.
             max_poll_records: usize = "2147483647", ["max.poll.records"], 1..=MAX;
+            /// Topics whose records are handed out first, the most urgent first. A topic that is later
+            /// in the list, or not in it, waits while an earlier one has any.
+            preferred_topics: Names = "", ["preferred.topics"];
+            /// Whether the record with the lowest timestamp comes next, of the next ones of all partitions.
+            /// Otherwise partitions take turns.
+            timestamp_order: bool = "false", ["timestamp.order"];
+            /// Under `timestamp.order`, for how long after its last record a partition that has been read
+            /// to its end holds up the others.
+            max_idle_wait: Duration = "500", ["timestamp.order.max.idle.ms"], 0..=MAX;
             /// Whether the checksum of each batch is verified.
             check_crcs: bool = "true", ["check.crcs"];
             /// Whether reaching the end of a partition is an event.
@@ -90,6 +100,9 @@ impl ConsumerSettings {
         let is_classic = *self.group_protocol == GroupProtocol::Classic;
         let commits_itself =
             self.commit_mode.given().is_some_and(|mode| *mode != CommitMode::Manual);
+        if let Some(problem) = self.preferred_topics.iter().find_map(|it| invalid_topic_name(it)) {
+            return Err(Error::config(problem).context("preferred.topics"));
+        }
         let problem = if self.heartbeat_every() >= *self.session_timeout {
             "heartbeat.interval.ms must be less than session.timeout.ms"
         } else if *self.fetch_min_bytes > *self.fetch_max_bytes {

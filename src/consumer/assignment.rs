@@ -8,9 +8,11 @@ use std::sync::Arc;
 use super::ahead::Helpers;
 use super::index::{Index, Needs};
 use super::partition::Partition;
+use super::precedence::{Precedence, Turn};
 use super::records::Position;
 use super::session::Changes;
 use crate::checkpoint::Checkpoint;
+use crate::engine::Due;
 use crate::error::{Error, ErrorKind, Result};
 use crate::types::{NodeId, TopicPartition};
 use crate::util::Pool;
@@ -24,6 +26,9 @@ pub(super) struct Assignment {
     ends: Option<BTreeMap<TopicPartition, i64>>,
     /// Whether partitions begin paused.
     is_paused: bool,
+    precedence: Option<Precedence>,
+    /// What each partition has been told of its share.
+    share: Option<usize>,
 }
 
 struct Entry {
@@ -39,6 +44,10 @@ pub(super) struct PartitionMut<'a> {
 }
 
 impl Assignment {
+    pub(super) fn new(precedence: Option<Precedence>) -> Self {
+        Self { precedence, ..Self::default() }
+    }
+
     pub(super) fn index(&self) -> &Index {
         &self.index
     }
@@ -98,6 +107,8 @@ impl Assignment {
     pub(super) fn insert(&mut self, mut partition: Partition) {
         let name = partition.name().clone();
         partition.set_stop_at(end_of(&self.ends, &name));
+        self.review_share(self.entries.len() + 1);
+        partition.set_share(self.share);
         partition.set_paused(self.is_paused);
         let entry = Box::new(Entry { partition, filed: Needs::default(), is_queued: false });
         drop(PartitionMut {
@@ -109,7 +120,16 @@ impl Assignment {
     pub(super) fn remove(&mut self, name: &TopicPartition) -> Option<Partition> {
         let entry = self.entries.remove(name)?;
         self.index.update(name, &entry.filed, &Needs::default());
+        self.review_share(self.entries.len());
         Some(entry.partition)
+    }
+
+    /// The count is rounded, so that few changes of it concern the other partitions.
+    fn review_share(&mut self, partitions: usize) {
+        let share = self.precedence.as_ref().map(|it| it.share(partitions.next_power_of_two()));
+        if std::mem::replace(&mut self.share, share) != share {
+            self.change_each(|partition| partition.set_share(share));
+        }
     }
 
     pub(super) fn set_all_paused(&mut self, is_paused: bool) {
@@ -134,9 +154,28 @@ impl Assignment {
         self.ends = ends;
     }
 
+    #[inline]
+    pub(super) fn next_turn(&self) -> Option<Turn> {
+        match &self.precedence {
+            Some(precedence) => precedence.next_turn(self),
+            None => self.index.has_ready().then(|| Turn::at_once(0)),
+        }
+    }
+
+    /// When there is something to hand out.
+    #[inline]
+    pub(super) fn records_due(&self) -> Due {
+        self.next_turn().map_or(Due::Never, |turn| turn.due)
+    }
+
+    /// Whether a partition's records are compared with the others' once they are decoded.
+    pub(super) fn goes_by_timestamps(&self) -> bool {
+        self.precedence.as_ref().is_some_and(Precedence::goes_by_timestamps)
+    }
+
     /// The partition whose turn it is. If it has more afterwards, it goes behind the others.
-    pub(super) fn next_ready(&mut self) -> Option<PartitionMut<'_>> {
-        let name = self.index.pop_ready()?;
+    pub(super) fn take_turn(&mut self, turn: &Turn) -> Option<PartitionMut<'_>> {
+        let name = self.index.take_ready(turn.place)?;
         let entry = self.entries.get_mut(&name)?;
         entry.is_queued = false;
         Some(PartitionMut { entry, index: &mut self.index })

@@ -131,10 +131,11 @@ impl Controller {
         self.0.lock().select(selection, Instant::now())
     }
 
-    /// As [`Consumer::commit`](crate::Consumer::commit). Never use it with `ExactlyOnce`: it would
-    /// commit input whose output may yet be aborted.
+    /// As [`Consumer::commit`](crate::Consumer::commit). Under `ExactlyOnce` it has nothing to commit,
+    /// since input is done only once its step has committed it.
     pub fn commit(&self) -> Commit {
-        self.committer().commit()
+        let is_transactional = self.0.peek().assignment_mut().1.is_transactional;
+        if is_transactional { self.commit_positions([]) } else { self.committer().commit() }
     }
 
     /// As [`Consumer::commit_positions`](crate::Consumer::commit_positions).

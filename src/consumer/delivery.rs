@@ -40,8 +40,8 @@ pub(super) struct Delivery<'a> {
 
 impl Delivery<'_> {
     pub(super) fn next(&mut self, assignment: &mut Assignment) -> Next {
-        while assignment.index().has_ready() {
-            let Some(mut partition) = assignment.next_ready().filter(|it| it.takes_records())
+        while let Some(turn) = assignment.next_turn().filter(|it| it.due.has_come(self.now)) {
+            let Some(mut partition) = assignment.take_turn(&turn).filter(|it| it.takes_records())
             else {
                 continue;
             };
@@ -49,7 +49,7 @@ impl Delivery<'_> {
                 let (name, version) = (partition.name().clone(), partition.version());
                 return Next::Decode(Undecoded { name, version, fetched });
             }
-            if let Some(records) = self.hand_out(&mut partition) {
+            if let Some(records) = self.hand_out(&mut partition, turn.last_timestamp) {
                 return Next::Event(Event::Records(records));
             }
         }
@@ -63,11 +63,17 @@ impl Delivery<'_> {
         Undecoded { name, version, fetched }: Undecoded,
         run: Result<Option<Run>, BadBatch>,
     ) -> Option<Records> {
+        let must_compare = assignment.goes_by_timestamps();
         let mut partition = assignment.get_mut(&name).filter(|it| it.version() == version)?;
         match run {
             Ok(run) => {
                 partition.buffer_mut()?.put_back(fetched, run);
-                self.hand_out(&mut partition)
+                // Another task may have paused it meanwhile.
+                if must_compare || !partition.takes_records() {
+                    None
+                } else {
+                    self.hand_out(&mut partition, None)
+                }
             }
             Err(BadBatch { cause, offset, resume_at }) => {
                 let kind = match cause {
@@ -84,9 +90,15 @@ impl Delivery<'_> {
     }
 
     /// Moves the position past as much of the decoded run as may be handed out at once.
-    fn hand_out(&mut self, partition: &mut Partition) -> Option<Records> {
+    fn hand_out(
+        &mut self,
+        partition: &mut Partition,
+        last_timestamp: Option<i64>,
+    ) -> Option<Records> {
         let (most, stop_at) = (self.most_records.min(self.timer.turn_size()), partition.stop_at());
-        let Portion { run, entries, end } = partition.buffer_mut()?.take_portion(most, stop_at)?;
+        let buffer = partition.buffer_mut()?;
+        let most = last_timestamp.map_or(most, |last| buffer.records_until(last, most));
+        let Portion { run, entries, end } = buffer.take_portion(most, stop_at)?;
         partition.note_progress(self.now);
         partition.check_caught_up(self.env);
         if entries.is_empty() {

@@ -146,6 +146,7 @@ impl Fetch<'_> {
             AbortFilter::new(aborted.map(|it| (it.first_offset, it.producer_id)).collect())
         });
         buffer.push(BatchReader::new(bytes, from, filter), &self.charge, end, scan.is_broken);
+        partition.note_fetched(self.now);
         Ok(())
     }
 

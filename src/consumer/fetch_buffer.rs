@@ -93,6 +93,18 @@ impl FetchBuffer {
         self.decoded.as_ref().map_or(0, |it| it.run.entries().len() - it.next_index)
     }
 
+    /// That of the next record, if it is decoded.
+    pub(super) fn next_timestamp(&self) -> Option<i64> {
+        let Decoded { run, next_index, .. } = self.decoded.as_ref()?;
+        Some(run.entries().get(*next_index)?.timestamp)
+    }
+
+    /// How many of the next decoded records come before one that is later than `timestamp`.
+    pub(super) fn records_until(&self, timestamp: i64, most: usize) -> usize {
+        let rest = self.decoded.iter().flat_map(|it| &it.run.entries()[it.next_index..]);
+        rest.take(most).take_while(|entry| entry.timestamp <= timestamp).count()
+    }
+
     pub(super) fn undecoded_bytes(&self) -> usize {
         self.undecoded_bytes
     }

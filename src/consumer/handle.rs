@@ -537,8 +537,7 @@ impl Consumer {
     /// fails or holds it back.
     pub(crate) fn stuck_short_of_end(&self, time: Duration) -> Option<(TopicPartition, i64)> {
         let (state, now) = (self.shared.peek(), Instant::now());
-        let empty =
-            state.assignment().iter().filter(|it| !it.buffer().is_some_and(|it| it.has_records()));
+        let empty = state.assignment().iter().filter(|it| !it.has_records());
         let mut short = empty.filter(|it| it.end_state() == EndState::Short);
         let stuck =
             short.find(|it| it.state() == PartitionState::Reading && it.idle_for(now) >= time)?;

@@ -1,6 +1,7 @@
 //! What a consumer can learn of the tasks that a tool gives its records to.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -16,6 +17,8 @@ pub(crate) trait Handlers: Send + Sync {
 pub(crate) struct HandlerReport {
     pub(crate) metrics: HandlerMetrics,
     pub(crate) busy: BTreeMap<TopicPartition, Busy>,
+    /// For how long the tool keeps records waiting on purpose.
+    pub(crate) pace: Duration,
 }
 
 /// A partition that has a handler running.

@@ -210,8 +210,8 @@ impl Index {
         self.ready.push_back(name.clone());
     }
 
-    pub(super) fn pop_ready(&mut self) -> Option<TopicPartition> {
-        self.ready.pop_front()
+    pub(super) fn take_ready(&mut self, place: usize) -> Option<TopicPartition> {
+        self.ready.remove(place)
     }
 
     pub(super) fn lookups(&self) -> &BTreeSet<TopicPartition> {

@@ -30,6 +30,7 @@ mod offsets;
 mod ownership;
 mod partition;
 mod poll_timer;
+mod precedence;
 mod progress;
 mod receive;
 mod records;

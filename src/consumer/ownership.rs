@@ -192,7 +192,7 @@ impl Ownership {
             parts.assignment.iter().len() > 0 && parts.assignment.iter().all(Partition::is_paused);
         let supply = if is_all_paused {
             Supply::Paused
-        } else if parts.assignment.index().has_ready() {
+        } else if parts.assignment.records_due().has_come(parts.now) {
             Supply::Ready
         } else {
             Supply::Empty

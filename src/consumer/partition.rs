@@ -87,6 +87,8 @@ struct Brakes {
     is_paused: bool,
     is_revoked: bool,
     credit: Credit,
+    /// The most that it fetches at a time, if its records may have to wait for other partitions'.
+    share: Option<usize>,
     /// No record from here on is handed out.
     stop_at: Option<i64>,
 }
@@ -124,6 +126,8 @@ pub(super) struct Partition {
     caught_up_at: Option<i64>,
     /// When it was assigned, or last had something handed out.
     moved_at: Instant,
+    /// When it was assigned, moved or resumed, or a fetch last brought it something.
+    fed_at: Instant,
     pub(super) progress: Progress,
     pub(super) commits: CommitState,
 }
@@ -138,6 +142,7 @@ impl Partition {
                 is_paused: false,
                 is_revoked: false,
                 credit: Credit::UNLIMITED,
+                share: None,
                 stop_at: None,
             },
             stall: None,
@@ -150,6 +155,7 @@ impl Partition {
             is_awaited: false,
             caught_up_at: None,
             moved_at: now,
+            fed_at: now,
             progress: Progress::new(mode),
             commits: CommitState::default(),
         }
@@ -185,6 +191,10 @@ impl Partition {
             Reading::At(buffer) => Some(buffer),
             _ => None,
         }
+    }
+
+    pub(super) fn has_records(&self) -> bool {
+        self.buffer().is_some_and(FetchBuffer::has_records)
     }
 
     pub(super) fn position(&self) -> Option<Offset> {
@@ -382,6 +392,18 @@ impl Partition {
         self.moved_at = now;
     }
 
+    pub(super) fn note_fetched(&mut self, now: Instant) {
+        self.fed_at = now;
+    }
+
+    pub(super) fn fed_at(&self) -> Instant {
+        self.fed_at
+    }
+
+    pub(super) fn active_at(&self) -> Instant {
+        self.fed_at.max(self.moved_at)
+    }
+
     // What holds it back
 
     pub(super) fn is_paused(&self) -> bool {
@@ -414,11 +436,19 @@ impl Partition {
 
     /// Its next fetch does not wait for a long poll.
     pub(super) fn hurry(&mut self) {
-        self.is_awaited = true;
+        (self.is_awaited, self.fed_at) = (true, Instant::now());
     }
 
     pub(super) fn set_credit(&mut self, credit: Credit) {
         self.brakes.credit = credit;
+    }
+
+    pub(super) fn set_share(&mut self, bytes: Option<usize>) {
+        self.brakes.share = bytes;
+    }
+
+    fn fetch_bytes(&self) -> usize {
+        self.brakes.credit.fetch_bytes.min(self.brakes.share.unwrap_or(usize::MAX))
     }
 
     pub(super) fn set_stop_at(&mut self, offset: Option<i64>) {
@@ -457,6 +487,7 @@ impl Partition {
     pub(super) fn is_in_mid_run(&self) -> bool {
         self.takes_records()
             && self.brakes.stop_at.is_none()
+            && self.brakes.share.is_none()
             && self.buffer().is_some_and(|buffer| buffer.decoded_records() > 1)
     }
 
@@ -561,7 +592,7 @@ impl Partition {
             source: self.source(),
             fetch: match self.fetch_position().filter(|at| retry_at.is_none() && self.wants(at)) {
                 Some(position) if self.has_credit() => {
-                    FetchNeed::Now(Wanted { position, max_bytes: self.brakes.credit.fetch_bytes })
+                    FetchNeed::Now(Wanted { position, max_bytes: self.fetch_bytes() })
                 }
                 Some(_) => FetchNeed::WhenDrained,
                 None if is_active => FetchNeed::Soon,
@@ -576,8 +607,9 @@ impl Partition {
                 && lacks_position
                 && self.lookup.is_none()
                 && retry_at.is_none(),
-            is_ready: self.takes_records() && buffer.is_some_and(FetchBuffer::has_records),
-            is_in_the_way: !self.takes_records() && buffer.is_some_and(FetchBuffer::is_charged),
+            is_ready: self.takes_records() && self.has_records(),
+            is_in_the_way: (!self.takes_records() || self.brakes.share.is_some())
+                && buffer.is_some_and(FetchBuffer::is_charged),
             end_state: self.end_state(),
             timeout: timeouts.into_iter().flatten().min(),
             renew_at: self.commits.renew_at(),
@@ -594,7 +626,7 @@ impl Partition {
     }
 
     fn has_credit(&self) -> bool {
-        self.buffer().is_some_and(|it| it.undecoded_bytes() < self.brakes.credit.fetch_bytes / 2)
+        self.buffer().is_some_and(|it| it.undecoded_bytes() < self.fetch_bytes() / 2)
     }
 
     pub(super) fn idle_for(&self, now: Instant) -> Duration {

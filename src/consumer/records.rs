@@ -86,14 +86,14 @@ impl Records {
     }
 
     pub(super) fn into_first(self) -> OwnedRecord {
-        OwnedRecord { hold: self.hold, index: 0 }
+        OwnedRecord::new(self.hold, 0)
     }
 
     /// For a completion [of single records](super::progress::Progress::completion_of_single_records),
     /// which counts on one such call for each.
     #[inline]
     pub(super) fn single(&self, index: usize) -> OwnedRecord {
-        OwnedRecord { hold: self.hold.clone(), index }
+        OwnedRecord::new(self.hold.clone(), index)
     }
 
     #[inline]
@@ -259,7 +259,7 @@ impl Iterator for RecordsIntoIter {
 
     #[inline]
     fn next(&mut self) -> Option<OwnedRecord> {
-        self.indices.next().map(|index| OwnedRecord { hold: self.hold.clone(), index })
+        self.indices.next().map(|index| OwnedRecord::new(self.hold.clone(), index))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
@@ -373,7 +373,7 @@ impl<'a> RecordRef<'a> {
     #[inline]
     pub fn to_owned(&self) -> OwnedRecord {
         self.hold.0.completion.add_holder(self.index);
-        OwnedRecord { hold: self.hold.clone(), index: self.index }
+        OwnedRecord::new(self.hold.clone(), self.index)
     }
 }
 
@@ -394,29 +394,47 @@ impl fmt::Debug for RecordRef<'_> {
 /// done while it lives.
 pub struct OwnedRecord {
     hold: Hold,
-    index: usize,
+    index: u32,
+    attempt: u32,
 }
 
 impl OwnedRecord {
+    /// A batch counts its records in 32 bits.
+    #[inline]
+    fn new(hold: Hold, index: usize) -> Self {
+        Self { hold, index: index as u32, attempt: 1 }
+    }
+
+    pub(crate) fn with_attempt(mut self, attempt: u32) -> Self {
+        self.attempt = attempt;
+        self
+    }
+
     accessors!('_, |self| self.borrowed());
 
     /// The same record, borrowed.
     #[inline]
     pub fn borrowed(&self) -> RecordRef<'_> {
-        self.hold.record(self.index)
+        self.hold.record(self.index as usize)
+    }
+
+    /// How often [a handler](crate::Concurrent) has been given this record, this time included. It is 1
+    /// again after a restart or a rebalance, and outside a handler.
+    pub fn attempt(&self) -> u32 {
+        self.attempt
     }
 }
 
 impl Clone for OwnedRecord {
     fn clone(&self) -> Self {
-        self.borrowed().to_owned()
+        self.borrowed().to_owned().with_attempt(self.attempt)
     }
 }
 
 impl Drop for OwnedRecord {
     #[inline]
     fn drop(&mut self) {
-        self.hold.0.completion.remove_holder(self.index);
+        self.hold.0.completion.remove_holder(self.index as usize);
     }
 }
 

@@ -23,6 +23,7 @@ use super::offer::{Offer, Offered};
 use super::ownership::{Ownership, Parts, wants_to_be_member};
 use super::partition::Partition;
 use super::poll_timer::PollTimer;
+use super::precedence::Precedence;
 use super::records::{OwnedRecord, Position, Records};
 use super::renewal::{Renewal, Renewer};
 use super::resolver::{Lookup, OffsetResolver, begin_lookups};
@@ -110,7 +111,7 @@ impl State {
             subscription: Subscription::new(),
             commits: CommitQueue::new(&env, renewer, membership.is_some(), now),
             ownership: Ownership::new(membership),
-            assignment: Assignment::default(),
+            assignment: Assignment::new(Precedence::new(&env.settings)),
             timer: PollTimer::new(&env.settings.consumer, now),
             coordinator: CoordinatorState { shares_thread, ..Default::default() },
             offer: None,
@@ -229,7 +230,7 @@ impl State {
     }
 
     pub(super) fn receive_due(&self, wants_records: bool) -> Due {
-        let has_records = Due::now_if(wants_records && self.assignment.index().has_ready());
+        let has_records = if wants_records { self.assignment.records_due() } else { Due::Never };
         Due::now_if(self.has_events()).min(has_records.max(self.records_due()))
     }
 

@@ -151,19 +151,28 @@ impl Surveyor<'_> {
         survey.note(waiting, || self.explain(obstacle, partition));
     }
 
-    /// A broker may hold records back until it has `fetch.min.bytes` of them.
+    /// For how long the application's own settings have its records wait.
     fn pace(&self, obstacle: Obstacle, partition: &Partition) -> Duration {
         let settings = &self.env.settings.consumer;
-        let is_gathering = matches!(obstacle, Obstacle::Broker)
-            && *settings.fetch_min_bytes > 1
-            && !self.env.ends.are_in_doubt(partition, self.now);
-        if is_gathering { *settings.fetch_max_wait } else { Duration::ZERO }
+        let for_tool = self.handlers.as_ref().map_or(Duration::ZERO, |it| it.pace);
+        match obstacle {
+            // A broker may hold records back until it has `fetch.min.bytes` of them.
+            Obstacle::Broker
+                if *settings.fetch_min_bytes > 1
+                    && !self.env.ends.are_in_doubt(partition, self.now) =>
+            {
+                *settings.fetch_max_wait
+            }
+            Obstacle::Queue if *settings.timestamp_order => for_tool + *settings.max_idle_wait,
+            Obstacle::Queue | Obstacle::Unfinished(_) => for_tool,
+            _ => Duration::ZERO,
+        }
     }
 
     fn obstacle(&self, partition: &Partition, unfinished: Option<Unfinished>) -> Obstacle {
         let is_in_turn = self.timer.is_in_turn();
         let is_readable = partition.lag(*self.env.settings.consumer.isolation_level) > Some(0);
-        let has_records = partition.buffer().is_some_and(|it| it.has_records());
+        let has_records = partition.has_records();
         let is_known = !self.env.ends.are_in_doubt(partition, self.now);
         let waits_for_handler = self.handlers.is_some() && self.busy(partition).is_none();
         match unfinished {

@@ -1,7 +1,8 @@
 //! The share protocol of KIP-932. Nothing is owned, so there is nothing to hand over: an assignment
 //! only says where to fetch.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 use std::time::Duration;
 
 use base64::Engine;
@@ -49,6 +50,12 @@ impl Request {
 
 pub(super) struct ShareProtocol {
     assignment: Vec<TopicIdPartitions>,
+    /// The subscription, as last seen.
+    topics: BTreeSet<Arc<str>>,
+    /// Whether the assignment may be from before that. Heartbeats are then eager for a while.
+    has_resubscribed: bool,
+    /// Whether the coordinator has yet to be sent it.
+    must_tell: bool,
     may_be_member: bool,
     /// A first assignment is ready a moment after the join, and only a heartbeat can fetch it.
     eager_interval: Duration,
@@ -58,7 +65,14 @@ impl ShareProtocol {
     pub(super) fn new(member: &mut MemberState) -> Self {
         // Some brokers take only what Java writes for a UUID.
         member.group.member_id = URL_SAFE_NO_PAD.encode(unique_id().to_be_bytes());
-        Self { assignment: Vec::new(), may_be_member: false, eager_interval: SHORTEST_INTERVAL }
+        Self {
+            assignment: Vec::new(),
+            topics: BTreeSet::new(),
+            has_resubscribed: false,
+            must_tell: false,
+            may_be_member: false,
+            eager_interval: SHORTEST_INTERVAL,
+        }
     }
 
     /// Locks belong to the member's id, which stays, so records that are held are not affected.
@@ -68,6 +82,11 @@ impl ShareProtocol {
     }
 
     pub(super) fn update_target(&mut self, member: &mut MemberState, view: &View<'_>) {
+        if self.topics != *view.topics {
+            self.has_resubscribed = !self.topics.is_empty();
+            (self.topics, self.eager_interval) = (view.topics.clone(), SHORTEST_INTERVAL);
+            self.must_tell = true;
+        }
         let known =
             view.topics.iter().filter_map(|name| Some((view.snapshot.topics.get(name)?.id, name)));
         let names: HashMap<_, _> = known.collect();
@@ -75,7 +94,8 @@ impl ShareProtocol {
         member.lacks_metadata = false;
         for topic in &self.assignment {
             let Some(&name) = names.get(&topic.topic_id) else {
-                member.lacks_metadata = true;
+                // It may be one that the member has dropped.
+                member.lacks_metadata |= names.len() < view.topics.len() || !self.has_resubscribed;
                 continue;
             };
             member.target.extend(
@@ -108,11 +128,12 @@ impl ShareProtocol {
                 Step::Outside
             };
         }
-        let until = Due::At(member.retry.retry_at().unwrap_or(member.next_heartbeat));
+        let next_heartbeat = if self.must_tell { now } else { member.next_heartbeat };
+        let until = Due::At(member.retry.retry_at().unwrap_or(next_heartbeat));
         if !until.has_come(now) {
             return Step::Idle { until, may_commit: false };
         }
-        self.may_be_member = true;
+        (self.may_be_member, self.must_tell) = (true, false);
         Step::Send(Request::Heartbeat(heartbeat(member.group.generation.max(JOINING))))
     }
 
@@ -136,7 +157,9 @@ impl ShareProtocol {
         }
         member.heartbeat_interval =
             from_millis(response.heartbeat_interval_ms).max(SHORTEST_INTERVAL);
-        if self.assignment.iter().all(|topic| topic.partitions.is_empty()) {
+        self.has_resubscribed &= self.eager_interval < member.heartbeat_interval;
+        if self.has_resubscribed || self.assignment.iter().all(|topic| topic.partitions.is_empty())
+        {
             member.heartbeat_interval = member.heartbeat_interval.min(self.eager_interval);
             self.eager_interval = member.heartbeat_interval * 3 / 2;
         }

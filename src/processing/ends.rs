@@ -55,6 +55,18 @@ impl Ends {
         Ok(Self { own, expected, committed: BTreeSet::new(), next_inquiry: now, quiet_since: None })
     }
 
+    /// `None` if `shutdown` comes first.
+    pub(super) async fn look_up_unless(
+        consumer: &Consumer,
+        shutdown: impl Future<Output = ()>,
+    ) -> Result<Option<Self>> {
+        tokio::select! {
+            biased;
+            () = shutdown => Ok(None),
+            found = Self::look_up(consumer) => found.map(Some),
+        }
+    }
+
     /// The next event. `None` if `may_end` and all ends are reached.
     pub(super) async fn next_event(
         &mut self,
@@ -169,5 +181,18 @@ impl Ends {
             self.next_inquiry = Instant::now() + INQUIRY_INTERVAL;
         }
         is_due
+    }
+}
+
+/// For a tool that may have ends. `None` once it is idle and they are reached.
+pub(super) async fn next_event(
+    consumer: &mut Consumer,
+    ends: Option<&mut Ends>,
+    most_records: usize,
+    is_idle: bool,
+) -> Result<Option<Event>> {
+    match ends {
+        Some(ends) => ends.next_event(consumer, most_records, is_idle).await,
+        None => consumer.next_event_at_most(most_records).await.map(Some),
     }
 }

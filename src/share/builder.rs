@@ -1,15 +1,14 @@
 //! Configuring a share consumer.
 
-use std::collections::BTreeSet;
 use std::fmt;
 use std::time::Duration;
 
 use super::handle::ShareConsumer;
+use super::subscription::Subscription;
 use super::tasks;
 use crate::cluster::Cluster;
 use crate::config::{Scope, Settings, common_settings, setters, share_settings};
 use crate::error::{Error, Result};
-use crate::types::invalid_topic_name;
 
 /// Configures a [`ShareConsumer`], starting from its client's settings. Made by
 /// [`Client::share_consumer`](crate::Client::share_consumer).
@@ -48,18 +47,12 @@ impl ShareConsumerBuilder {
         topics: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<ShareConsumer> {
         self.settings.check()?;
-        let check = |name: &str| match invalid_topic_name(name) {
-            Some(problem) => Err(Error::config(problem)),
-            None => Ok(name.into()),
-        };
-        let topics: BTreeSet<_> =
-            topics.into_iter().map(|name| check(name.as_ref())).collect::<Result<_>>()?;
-        if topics.is_empty() {
-            return Err(Error::config("a share consumer needs at least one topic"));
-        } else if self.settings.share.group_id.non_empty().is_none() {
+        if self.settings.share.group_id.non_empty().is_none() {
             return Err(Error::config("a share consumer needs a group.id"));
         }
-        Ok(ShareConsumer::new(tasks::start(self.cluster, self.settings, topics)))
+        let cluster = self.cluster.for_handle();
+        let subscription = Subscription::new(topics, &cluster, &self.settings.common)?;
+        Ok(ShareConsumer::new(tasks::start(cluster, self.settings, subscription)))
     }
 }
 

@@ -2,17 +2,20 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::record::ShareRecord;
 use super::state::{Next, Shared, State};
+use super::subscription::Subscription;
 use crate::batch::Decoder;
 use crate::engine::Machine;
 use crate::error::Result;
 use crate::health::Health;
 use crate::metrics::{Monitor, ShareConsumerMetrics, Source};
 use crate::types::TopicPartition;
+use crate::util::LogScope;
 
 /// A worker in a share group, which treats topics as queues: each record goes to one member at a
 /// time, until one accepts or rejects it. It needs Kafka 4.2 or later.
@@ -47,6 +50,14 @@ impl ShareConsumer {
         Self { decoder: shared.decoder(), shared }
     }
 
+    pub(crate) fn api_timeout(&self) -> Duration {
+        *self.shared.settings.common.api_timeout
+    }
+
+    pub(crate) fn log_scope(&self) -> &LogScope {
+        self.shared.scope()
+    }
+
     /// Waits for the next record. Earlier ones need not have been acknowledged.
     ///
     /// # Errors
@@ -78,6 +89,18 @@ impl ShareConsumer {
                 Next::Nothing => self.shared.waiter(State::receive_due).until_due().await,
             }
         }
+    }
+
+    /// Replaces the subscription. Records that you hold stay yours. Those of other topics that were
+    /// fetched and not yet received are released.
+    ///
+    /// # Errors
+    ///
+    /// For a bad topic name, or no topics, or if the consumer has ended.
+    pub fn subscribe(&mut self, topics: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
+        let shared = &self.shared;
+        let subscription = Subscription::new(topics, &shared.cluster, &shared.settings.common)?;
+        shared.lock().subscribe(subscription, Instant::now())
     }
 
     /// The partitions that this consumer takes records from now, sorted. Other members may have

@@ -12,6 +12,7 @@ mod record;
 mod rotation;
 mod session;
 mod state;
+mod subscription;
 mod tasks;
 mod unpack;
 

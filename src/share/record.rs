@@ -3,6 +3,7 @@
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
@@ -29,14 +30,23 @@ pub struct ShareRecord {
     entry: Entry,
     delivery_count: u32,
     acquired: Arc<AcquiredRecord>,
-    is_settled: bool,
+    is_settled: AtomicBool,
+    attempt: AtomicU32,
 }
 
 impl ShareRecord {
     pub(super) fn new(shared: Arc<Shared>, delivered: Delivered) -> Self {
         let Delivered { run, pick } = delivered;
         let (entry, delivery_count, acquired) = (pick.entry, pick.delivery_count, pick.acquired);
-        Self { shared, run, entry, delivery_count, acquired, is_settled: false }
+        Self {
+            shared,
+            run,
+            entry,
+            delivery_count,
+            acquired,
+            is_settled: false.into(),
+            attempt: 1.into(),
+        }
     }
 
     /// Says that the work is done, so that the record is not delivered again.
@@ -61,8 +71,16 @@ impl ShareRecord {
         self.acknowledge(AcknowledgeType::Renew)
     }
 
-    fn settle(mut self, kind: AcknowledgeType) -> Acknowledgement {
-        self.is_settled = true;
+    pub(crate) fn accept_shared(&self) -> Acknowledgement {
+        self.settle(AcknowledgeType::Accept)
+    }
+
+    pub(crate) fn reject_shared(&self) -> Acknowledgement {
+        self.settle(AcknowledgeType::Reject)
+    }
+
+    fn settle(&self, kind: AcknowledgeType) -> Acknowledgement {
+        self.is_settled.store(true, Relaxed);
         self.acknowledge(kind)
     }
 
@@ -76,6 +94,15 @@ impl ShareRecord {
     /// may forget an attempt.
     pub fn delivery_count(&self) -> u32 {
         self.delivery_count
+    }
+
+    /// How often [a handler](crate::ShareConcurrent) has been given this delivery, this time included.
+    pub fn attempt(&self) -> u32 {
+        self.attempt.load(Relaxed)
+    }
+
+    pub(crate) fn set_attempt(&self, attempt: u32) {
+        self.attempt.store(attempt, Relaxed);
     }
 
     /// The key, or `None` if it is null.
@@ -141,7 +168,7 @@ impl ShareRecord {
 
 impl Drop for ShareRecord {
     fn drop(&mut self) {
-        if !self.is_settled {
+        if !*self.is_settled.get_mut() {
             let release = AcknowledgeType::Release;
             self.shared.lock().acknowledge(&self.acquired, release, None, Instant::now());
         }

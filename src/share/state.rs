@@ -12,9 +12,10 @@ use super::outbox::Outbox;
 use super::pace::{FetchSize, Pace};
 use super::rotation::Rotation;
 use super::session::{Job, Names, SHORT_WAIT, Session};
+use super::subscription::Subscription;
 use super::unpack::{Batch, Contents, Pick, Unpacked};
 use crate::batch::{BadBatch, BatchReader, Corruption, Decoder, Run};
-use crate::cluster::{Cluster, Creation, Interest, Snapshot, Urgency};
+use crate::cluster::{Cluster, Snapshot, Urgency};
 use crate::config::Settings;
 use crate::engine::{Due, Engine, Lifecycle, Machine, RetryState, Survey, Waiting};
 use crate::error::{Error, ErrorKind, Result};
@@ -86,8 +87,7 @@ pub(super) struct State {
     cluster: Cluster,
     lifecycle: Lifecycle,
     outbox: Outbox,
-    topics: BTreeSet<Arc<str>>,
-    interests: Vec<Interest>,
+    subscription: Subscription,
     metadata: Arc<Snapshot>,
     membership: Membership,
     /// The sessions end first, and then the member leaves.
@@ -107,15 +107,11 @@ pub(super) struct State {
 impl State {
     pub(super) fn new(
         settings: Arc<Settings>,
-        topics: BTreeSet<Arc<str>>,
+        subscription: Subscription,
         cluster: &Cluster,
         now: Instant,
     ) -> Self {
         let retries = cluster.retries("a share consumer", &settings.common);
-        let creation = Creation::UntilSeen.if_allowed(&settings.common);
-        let interests =
-            topics.iter().map(|topic| cluster.watch_topic(topic.clone(), creation)).collect();
-        cluster.request_refresh(Urgency::Now);
         Self {
             cluster: cluster.clone(),
             lifecycle: Lifecycle::new(
@@ -124,8 +120,7 @@ impl State {
                 Some(&settings.share.group_id),
             ),
             outbox: Outbox::default(),
-            topics,
-            interests,
+            subscription,
             metadata: cluster.snapshot(),
             membership: Membership::of_share_consumer(&settings, retries.start(), now),
             is_leaving: false,
@@ -138,6 +133,30 @@ impl State {
             tasks: vec![Task::Coordinate],
             started: now,
             settings,
+        }
+    }
+
+    pub(super) fn subscribe(&mut self, subscription: Subscription, now: Instant) -> Result<()> {
+        self.lifecycle.check_running()?;
+        self.subscription = subscription;
+        self.release_unsubscribed(now);
+        self.route(now);
+        Ok(())
+    }
+
+    fn release_unsubscribed(&mut self, now: Instant) {
+        let topics = self.subscription.topics();
+        let is_wanted = |pick: &Pick| topics.contains(pick.acquired.source.name.topic());
+        let (kept, unwanted): (_, VecDeque<_>) =
+            self.batches.drain(..).partition(|it| it.picks.front().is_none_or(is_wanted));
+        self.batches = kept;
+        self.release(unwanted.into_iter().flat_map(|batch| batch.picks), now);
+    }
+
+    fn release(&mut self, picks: impl IntoIterator<Item = Pick>, now: Instant) {
+        for pick in picks {
+            let (session, outbox) = self.session(pick.acquired.source.node);
+            session.locks.acknowledge(&pick.acquired, AcknowledgeType::Release, None, outbox, now);
         }
     }
 
@@ -299,10 +318,7 @@ impl State {
             batch.picks.extend::<Vec<_>>(others);
             surplus.extend(first_attempts);
         }
-        for pick in surplus {
-            let (session, outbox) = self.session(pick.acquired.source.node);
-            session.locks.acknowledge(&pick.acquired, AcknowledgeType::Release, None, outbox, now);
-        }
+        self.release(surplus, now);
     }
 
     /// What to fetch from `node`, or if it is another broker's turn, when that ends at the latest.
@@ -364,6 +380,7 @@ impl State {
                 self.sessions.values_mut().for_each(|it| it.demand = None);
             }
         }
+        self.release_unsubscribed(now);
     }
 
     fn damaged(&mut self, name: &TopicPartition, bad: BadBatch, now: Instant) {
@@ -382,7 +399,7 @@ impl State {
         let (wants_to_be_member, owned) = (!self.is_leaving, &BTreeSet::new());
         let view = View {
             wants_to_be_member,
-            topics: &self.topics,
+            topics: self.subscription.topics(),
             pattern: None,
             owned,
             snapshot: &self.metadata,
@@ -470,7 +487,10 @@ impl Machine for State {
             return;
         }
         survey.note(self.membership.waiting(), || self.membership.explain_wait());
-        self.topics.iter().for_each(|topic| self.metadata.survey_topic(topic, survey));
+        self.subscription
+            .topics()
+            .iter()
+            .for_each(|topic| self.metadata.survey_topic(topic, survey));
         for partition in self.membership.target() {
             if let Err(error) = self.metadata.leader(partition) {
                 let waiting = Waiting::new(Work::Reading(partition.clone()), None);
@@ -500,7 +520,7 @@ impl Machine for State {
         self.lifecycle.stop(Some(reason.clone()));
         self.lifecycle.end();
         self.batches.clear();
-        self.interests.clear();
+        self.subscription.stop_watching();
         self.change_each_session(|session, outbox| session.locks.lose_all(&reason, true, outbox));
     }
 }

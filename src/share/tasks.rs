@@ -1,6 +1,5 @@
 //! Starting a share consumer, and the tasks that its state asks for.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
@@ -8,6 +7,7 @@ use tokio::time::Instant;
 
 use super::fetcher::Fetcher;
 use super::state::{Context, Shared, State, Task};
+use super::subscription::Subscription;
 use crate::cluster::{Cluster, watch_over};
 use crate::config::Settings;
 use crate::engine::{self, Engine};
@@ -17,11 +17,11 @@ use crate::util::Pool;
 pub(super) fn start(
     cluster: Cluster,
     settings: Settings,
-    topics: BTreeSet<Arc<str>>,
+    subscription: Subscription,
 ) -> Arc<Shared> {
     let pool = Pool::for_budget(*settings.share.fetch_max_bytes);
-    let (settings, cluster) = (Arc::new(settings), cluster.for_handle());
-    let state = State::new(settings.clone(), topics, &cluster, Instant::now());
+    let settings = Arc::new(settings);
+    let state = State::new(settings.clone(), subscription, &cluster, Instant::now());
     let shared = Engine::new(state, Context { settings, cluster, pool });
     engine::start(&shared, shared.cluster.runtime(), shared.cluster.snapshots(), perform);
     watch_over(&shared, &shared.cluster, &shared.settings.common, State::labels);

@@ -9,19 +9,15 @@ use tokio::task::{self, AbortHandle, JoinError, JoinSet};
 use tokio::time::Instant;
 
 use super::credits::Credits;
-use super::denials::Denials;
 use super::options::{Options, Order};
 use super::roster::Roster;
-use super::worker::Worker;
 use crate::consumer::{Consumer, Event, OwnedRecord, Records, Revocation};
 use crate::error::{Error, ErrorKind, Result};
-use crate::processing::drain_deadline;
-use crate::processing::ends::Ends;
+use crate::processing::ends::{Ends, next_event};
+use crate::processing::handling::{CANCELLATION, Denials, Worker};
+use crate::processing::{drain_deadline, drain_timed_out};
 use crate::types::TopicPartition;
 use crate::util::{OnDrop, Pool, emit, sleep_until};
-
-/// How long cancelled handlers get to reach an `await`. One that blocks its thread may never.
-const CANCELLATION: Duration = Duration::from_secs(1);
 
 pub(super) struct Driver {
     /// Before the consumer, so that when this is dropped they are cancelled before it lets go.
@@ -30,6 +26,7 @@ pub(super) struct Driver {
     pool: Pool,
     roster: Arc<Roster>,
     options: Options,
+    drain_timeout: Duration,
     /// Lanes are hashes of keys. A collision only makes two keys wait for each other.
     hasher: RandomState,
     credits: Credits,
@@ -42,8 +39,13 @@ pub(super) struct Driver {
 }
 
 impl Driver {
-    pub(super) fn new(consumer: Consumer, worker: Worker, options: Options) -> Self {
-        let roster = Roster::new(worker, options.limit);
+    pub(super) fn new(
+        consumer: Consumer,
+        worker: Worker<OwnedRecord>,
+        options: Options,
+        drain_timeout: Duration,
+    ) -> Self {
+        let roster = Roster::new(worker, &options);
         consumer.follow_marks(Some(Arc::downgrade(&roster) as _));
         Self {
             tasks: JoinSet::new(),
@@ -52,6 +54,7 @@ impl Driver {
             consumer,
             roster,
             options,
+            drain_timeout,
             hasher: RandomState::new(),
             credits: Credits::new(options.buffer_bytes),
             revocation: None,
@@ -65,13 +68,9 @@ impl Driver {
         let halt = OnDrop(move || roster.halt());
         let mut ends = None;
         if self.options.stops_at_end {
-            tokio::select! {
-                biased;
-                () = &mut shutdown => self.stop(None),
-                found = Ends::look_up(&self.consumer) => match found {
-                    Ok(found) => ends = Some(found),
-                    Err(error) => self.stop(Some(error)),
-                },
+            match Ends::look_up_unless(&self.consumer, &mut shutdown).await {
+                Ok(Some(found)) => ends = Some(found),
+                unfound => self.stop(unfound.err()),
             }
         }
         self.drive(ends, shutdown).await;
@@ -82,6 +81,7 @@ impl Driver {
     }
 
     async fn drive(&mut self, mut ends: Option<Ends>, mut shutdown: BoxFuture<'static, ()>) {
+        let mut next_start = None;
         loop {
             let (is_idle, bytes) = {
                 let schedule = &self.roster.board().schedule;
@@ -100,7 +100,7 @@ impl Driver {
                 () = &mut shutdown, if self.stop_by.is_none() => self.stop(None),
                 () = sleep_until(deadline) => match self.revocation.take() {
                     Some((revocation, _)) if deadline != self.stop_by => self.cut_short(revocation),
-                    _ => return self.time_out(),
+                    _ => return self.stop(Some(drain_timed_out(self.drain_timeout, self.tasks.len()))),
                 },
                 event = next_event(&mut self.consumer, ends.as_mut(), most_records, is_idle) => match event {
                     Ok(Some(event)) => self.handle(event),
@@ -111,13 +111,15 @@ impl Driver {
                 },
                 Some(ended) = self.tasks.join_next_with_id() => self.reap(ended),
                 () = self.roster.freed() => {}
+                () = sleep_until(next_start) => {}
             }
-            self.follow_tasks();
+            next_start = self.follow_tasks();
         }
     }
 
-    /// Acts on what the tasks have finished, and starts more.
-    fn follow_tasks(&mut self) {
+    /// Acts on what the tasks have finished, and starts more. Returns when to come back, if the rate
+    /// limit holds records back.
+    fn follow_tasks(&mut self) -> Option<Instant> {
         while let Some(ended) = self.tasks.try_join_next_with_id() {
             self.reap(ended);
         }
@@ -128,7 +130,12 @@ impl Driver {
         if self.revocation.as_ref().is_some_and(|(it, _)| !it.partitions().iter().any(is_busy)) {
             self.revocation = None;
         }
-        while self.tasks.len() < self.options.limit && self.roster.start_task(&mut self.tasks) {}
+        while self.tasks.len() < self.options.limit {
+            if let Err(not_before) = self.roster.start_task(&mut self.tasks) {
+                return not_before;
+            }
+        }
+        None
     }
 
     fn handle(&mut self, event: Event) {
@@ -141,7 +148,7 @@ impl Driver {
             }
             Event::Revoking(revocation) => {
                 self.drain(revocation.partitions());
-                let deadline = drain_deadline(&revocation, self.options.drain_timeout);
+                let deadline = drain_deadline(&revocation, self.drain_timeout);
                 self.revocation = Some((revocation, deadline));
             }
             Event::Lost(partitions) => {
@@ -149,20 +156,13 @@ impl Driver {
                 self.revocation = None;
                 self.cancel(&partitions);
             }
-            // The consumer has logged it, and a later commit makes up for one that may pass.
-            Event::CommitFailed(error)
-                if !error.is_retriable() && error.kind() != ErrorKind::NotAssigned =>
-            {
-                self.ride_out(error)
-            }
+            Event::CommitFailed(error) if Denials::concern_commit(&error) => self.ride_out(error),
             _ => {}
         }
     }
 
     fn ride_out(&mut self, error: Error) {
-        if error.is_retriable() || self.denials.may_pass(&error, Instant::now()) {
-            emit!(warn, topic = error.topic(), %error, "receiving is held up, and goes on");
-        } else {
+        if let Err(error) = self.denials.ride_out(error) {
             self.stop(Some(error));
         }
     }
@@ -211,7 +211,7 @@ impl Driver {
     fn stop(&mut self, failure: Option<Error>) {
         self.failure = self.failure.take().or(failure);
         if self.stop_by.is_none() {
-            self.stop_by = Some(Instant::now() + self.options.drain_timeout);
+            self.stop_by = Some(Instant::now() + self.drain_timeout);
             let partitions = self.roster.board().schedule.partitions();
             self.drain(&partitions);
         }
@@ -233,26 +233,5 @@ impl Driver {
         let partitions = revocation.partitions();
         let cancelled = self.cancel(partitions);
         emit!(warn, ?partitions, cancelled, "a drain ran out of time, so records come again");
-    }
-
-    fn time_out(&mut self) {
-        let (timeout, count) = (self.options.drain_timeout, self.tasks.len());
-        let message = format!(
-            "the drain_timeout ({timeout:?}) passed with {count} handlers still running, so their \
-             records come again"
-        );
-        self.stop(Some(Error::timeout(message, None)));
-    }
-}
-
-async fn next_event(
-    consumer: &mut Consumer,
-    ends: Option<&mut Ends>,
-    most_records: usize,
-    is_idle: bool,
-) -> Result<Option<Event>> {
-    match ends {
-        Some(ends) => ends.next_event(consumer, most_records, is_idle).await,
-        None => consumer.next_event_at_most(most_records).await.map(Some),
     }
 }

@@ -1,7 +1,5 @@
 //! What the application has chosen.
 
-use std::time::Duration;
-
 /// Which records must wait for each other. There is no order between partitions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -21,6 +19,7 @@ pub(super) struct Options {
     pub(super) limit: usize,
     pub(super) order: Order,
     pub(super) buffer_bytes: usize,
-    pub(super) drain_timeout: Duration,
+    /// The most records in one call.
+    pub(super) batch_size: usize,
     pub(super) stops_at_end: bool,
 }

@@ -4,7 +4,6 @@
 //! does, so one that is done at once takes further records itself.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -12,11 +11,12 @@ use tokio::sync::Notify;
 use tokio::task::{self, AbortHandle, JoinSet};
 use tokio::time::Instant;
 
-use super::schedule::{Schedule, Started};
-use super::worker::Worker;
+use super::options::Options;
+use super::schedule::{Batch, Schedule, Started};
 use crate::consumer::{Busy, HandlerReport, Handlers, OwnedRecord};
 use crate::error::Result;
 use crate::metrics::HandlerMetrics;
+use crate::processing::handling::Worker;
 use crate::types::TopicPartition;
 use crate::util::lock;
 
@@ -24,11 +24,12 @@ use crate::util::lock;
 /// hears of a rebalance.
 const LONGEST_TURN: Duration = Duration::from_micros(100);
 /// For a clock that is paused.
-const MOST_RECORDS: usize = 256;
+const MOST_CALLS: usize = 256;
 
 pub(super) struct Roster {
-    worker: Worker,
+    worker: Worker<OwnedRecord>,
     limit: usize,
+    batch_size: usize,
     board: Mutex<Board>,
     /// Tells the driver that a task has freed memory, which is also how a partition falls idle.
     freed: Notify,
@@ -52,14 +53,15 @@ struct Job {
 }
 
 impl Roster {
-    pub(super) fn new(worker: Worker, limit: usize) -> Arc<Self> {
+    pub(super) fn new(worker: Worker<OwnedRecord>, options: &Options) -> Arc<Self> {
         let board = Board {
             schedule: Schedule::new(),
             jobs: HashMap::new(),
             is_halted: false,
             finished: 0,
         };
-        Arc::new(Self { worker, limit, board: Mutex::new(board), freed: Notify::new() })
+        let Options { limit, batch_size, .. } = *options;
+        Arc::new(Self { worker, limit, batch_size, board: Mutex::new(board), freed: Notify::new() })
     }
 
     pub(super) fn board(&self) -> MutexGuard<'_, Board> {
@@ -76,82 +78,94 @@ impl Roster {
         self.board().is_halted = true;
     }
 
-    /// Returns whether there was a record to start a task with.
-    pub(super) fn start_task(self: &Arc<Self>, tasks: &mut JoinSet<Result<()>>) -> bool {
+    /// Fails if there is no record to start, or with the time until which the rate limit allows none.
+    pub(super) fn start_task(
+        self: &Arc<Self>,
+        tasks: &mut JoinSet<Result<()>>,
+    ) -> Result<(), Option<Instant>> {
         // Held until the job is noted, so that the task finds it.
         let mut board = self.board();
-        let Some((started, record)) = board.schedule.start() else { return false };
-        let task = tasks.spawn(self.clone().take_turn(record));
+        let (started, batch) = self.start(&mut board.schedule)?;
+        let task = tasks.spawn(self.clone().take_turn(batch));
         let (record, began) = (Some(started), Instant::now());
         board.jobs.insert(task.id(), Job { record, task, is_cancelled: false, began });
-        true
+        Ok(())
     }
 
-    /// The driver ends the last record, when it finds that the task has ended.
-    async fn take_turn(self: Arc<Self>, mut record: OwnedRecord) -> Result<()> {
-        let (began, mut records) = (Instant::now(), 0);
+    fn start(
+        &self,
+        schedule: &mut Schedule<OwnedRecord>,
+    ) -> Result<(Started, Batch<OwnedRecord>), Option<Instant>> {
+        if let Some(time) = self.worker.policy.limited_until() {
+            return Err(Some(time));
+        }
+        let (started, batch) = schedule.start(self.batch_size).ok_or(None)?;
+        self.worker.policy.reserve(batch.len());
+        Ok((started, batch))
+    }
+
+    /// The driver ends the last call's records, when it finds that the task has ended.
+    async fn take_turn(self: Arc<Self>, mut batch: Batch<OwnedRecord>) -> Result<()> {
+        let (began, mut calls) = (Instant::now(), 0);
         loop {
-            self.worker.process(record).await.inspect_err(|_| self.halt())?;
-            records += 1;
-            if records == MOST_RECORDS || began.elapsed() >= LONGEST_TURN {
+            self.worker.process(&batch).await.inspect_err(|_| self.halt())?;
+            batch.clear();
+            calls += 1;
+            if calls == MOST_CALLS || began.elapsed() >= LONGEST_TURN {
                 return Ok(());
             }
-            let Some(next) = self.next_record() else { return Ok(()) };
-            record = next;
+            let Some(next) = self.next_batch() else { return Ok(()) };
+            batch = next;
         }
     }
 
-    fn next_record(&self) -> Option<OwnedRecord> {
+    fn next_batch(&self) -> Option<Batch<OwnedRecord>> {
         let mut board = self.board();
         let bytes_before = board.schedule.bytes();
-        let record = board.advance(task::id());
+        let batch = board.advance(task::id(), |schedule| self.start(schedule).ok());
         let has_freed = board.schedule.bytes() < bytes_before;
         drop(board);
         if has_freed {
             self.freed.notify_one();
         }
-        record
+        batch
     }
 }
 
 impl Handlers for Roster {
     fn report(&self) -> HandlerReport {
-        let (board, tally) = (self.board(), &self.worker.tally);
-        let (mut busy, mut running) = (BTreeMap::new(), 0);
-        for (record, since) in
+        let board = self.board();
+        let (mut busy, mut running, mut in_hand) = (BTreeMap::new(), 0, 0);
+        for (started, since) in
             board.jobs.values().filter_map(|job| Some((job.record.as_ref()?, job.began)))
         {
             let entry =
-                busy.entry(record.partition.clone()).or_insert(Busy { since, failure: None });
-            (entry.since, running) = (entry.since.min(since), running + 1);
+                busy.entry(started.partition.clone()).or_insert(Busy { since, failure: None });
+            entry.since = entry.since.min(since);
+            (running, in_hand) = (running + 1, in_hand + started.len());
         }
-        for ((partition, offset), error) in lock(&tally.failures).iter() {
-            if let Some(entry) = busy.get_mut(partition) {
-                entry.failure.get_or_insert_with(|| (*offset, error.clone()));
-            }
-        }
-        let metrics = HandlerMetrics {
-            limit: self.limit,
-            running,
-            waiting: board.schedule.records() - running,
-            finished: board.finished,
-            retries: tally.retries.load(Relaxed),
-            dead_letters: tally.dead_letters.load(Relaxed),
-        };
-        HandlerReport { metrics, busy }
+        let (waiting, finished) = (board.schedule.records() - in_hand, board.finished);
+        let metrics =
+            HandlerMetrics { limit: self.limit, running, waiting, finished, ..Default::default() };
+        self.worker.policy.report(metrics, busy)
     }
 }
 
 impl Board {
-    /// Ends the task's record, and gives it the next.
-    fn advance(&mut self, task: task::Id) -> Option<OwnedRecord> {
+    /// Ends the task's records, and gives it the next.
+    fn advance(
+        &mut self,
+        task: task::Id,
+        start: impl FnOnce(&mut Schedule<OwnedRecord>) -> Option<(Started, Batch<OwnedRecord>)>,
+    ) -> Option<Batch<OwnedRecord>> {
         // An abort that is on its way must not hit another partition's record.
         let job = self.jobs.get_mut(&task).filter(|job| !job.is_cancelled && !self.is_halted)?;
-        self.schedule.end(&job.record.take()?);
-        self.finished += 1;
-        let (started, record) = self.schedule.start()?;
+        let ended = job.record.take()?;
+        self.schedule.end(&ended);
+        self.finished += ended.len() as u64;
+        let (started, batch) = start(&mut self.schedule)?;
         job.record = Some(started);
-        Some(record)
+        Some(batch)
     }
 
     /// For a task that has ended. After a failure, its partition's later records do not start.
@@ -159,7 +173,7 @@ impl Board {
         let Some(Job { record: Some(started), is_cancelled, .. }) = self.jobs.remove(&task) else {
             return;
         };
-        self.finished += u64::from(!has_failed && !is_cancelled);
+        self.finished += if has_failed || is_cancelled { 0 } else { started.len() as u64 };
         if has_failed {
             self.schedule.discard_after(&started);
         }

@@ -7,6 +7,8 @@
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
+use smallvec::SmallVec;
+
 use crate::types::TopicPartition;
 
 /// What a waiting record takes here, with the slack of the maps. A small one has fewer bytes.
@@ -15,11 +17,24 @@ pub(super) const BOOKKEEPING: usize = 384;
 /// Records that share a lane run one after another.
 pub(super) type Lane = Option<u64>;
 
-/// A record that has started. Bring it back to [`Schedule::end`].
+/// The records of one call, in their order.
+pub(super) type Batch<R> = SmallVec<[R; 1]>;
+
+/// Records that have started together. Bring it back to [`Schedule::end`].
 pub(super) struct Started {
     pub(super) partition: TopicPartition,
-    number: u64,
-    lane: Lane,
+    /// Their numbers, and the lane of each that is the first of its lane here.
+    members: Batch<(u64, Lane)>,
+}
+
+impl Started {
+    pub(super) fn len(&self) -> usize {
+        self.members.len()
+    }
+
+    fn last_number(&self) -> u64 {
+        self.members.last().map_or(0, |(number, _)| *number)
+    }
 }
 
 pub(super) struct Schedule<R> {
@@ -74,21 +89,22 @@ impl<R> Schedule<R> {
         self.change(partition, |queue| queue.add(records, bytes));
     }
 
-    /// The next record to run. Partitions take turns.
-    pub(super) fn start(&mut self) -> Option<(Started, R)> {
+    /// The next records to run, up to `most` of one partition. Partitions take turns.
+    pub(super) fn start(&mut self, most: usize) -> Option<(Started, Batch<R>)> {
         let partition = self.turns.pop_front()?;
         let queue = self.queues.get_mut(&partition)?;
-        let (number, (lane, record)) = queue.ready.pop_first()?;
-        queue.frontier = queue.frontier.max(number + 1);
+        let (members, records) = queue.take(most);
         if !queue.ready.is_empty() {
             self.turns.push_back(partition.clone());
         }
-        Some((Started { partition, number, lane }, record))
+        Some((Started { partition, members }, records))
     }
 
-    /// Lets the next record of the lane start.
+    /// Lets the next record of each of their lanes start.
     pub(super) fn end(&mut self, started: &Started) {
-        self.change(&started.partition, |queue| queue.end(started));
+        self.change(&started.partition, |queue| {
+            started.members.iter().for_each(|(number, lane)| queue.end(*number, *lane));
+        });
     }
 
     /// Keeps only the waiting records that a later one has overtaken. Once they have run, all that
@@ -97,9 +113,9 @@ impl<R> Schedule<R> {
         self.change(partition, |queue| queue.discard_from(queue.frontier));
     }
 
-    /// Discards the waiting records that come after one that has failed.
+    /// Discards the waiting records that come after those that have failed.
     pub(super) fn discard_after(&mut self, started: &Started) {
-        self.change(&started.partition, |queue| queue.discard_from(started.number));
+        self.change(&started.partition, |queue| queue.discard_from(started.last_number()));
     }
 
     pub(super) fn discard_all(&mut self, partition: &TopicPartition) {
@@ -186,14 +202,42 @@ impl<R> Queue<R> {
         }
     }
 
-    fn end(&mut self, started: &Started) {
-        self.release(started.number);
-        let Some(Entry::Occupied(mut behind)) = started.lane.map(|lane| self.lanes.entry(lane))
-        else {
+    /// The oldest records that are ready, or wait only for others among them.
+    fn take(&mut self, most: usize) -> (Batch<(u64, Lane)>, Batch<R>) {
+        let (mut members, mut records) = (Batch::new(), Batch::new());
+        // The next record of each lane that is taken.
+        let mut followers = BTreeMap::new();
+        while let Some((number, lane, record, is_first)) = self.take_oldest(&mut followers) {
+            members.push((number, lane.filter(|_| is_first)));
+            records.push(record);
+            self.frontier = self.frontier.max(number + 1);
+            if records.len() == most {
+                break;
+            }
+            followers.extend(lane.and_then(|lane| Some((self.lanes.get(&lane)?.front()?.0, lane))));
+        }
+        (members, records)
+    }
+
+    /// With its number, its lane, and whether it is the first of that to be taken.
+    fn take_oldest(&mut self, followers: &mut BTreeMap<u64, u64>) -> Option<(u64, Lane, R, bool)> {
+        let is_oldest = |number: &u64| self.ready.keys().next().is_none_or(|it| number < it);
+        let Some(follower) = followers.first_entry().filter(|it| is_oldest(it.key())) else {
+            let (number, (lane, record)) = self.ready.pop_first()?;
+            return Some((number, lane, record, true));
+        };
+        let lane = follower.remove();
+        let (number, record) = self.lanes.get_mut(&lane)?.pop_front()?;
+        Some((number, Some(lane), record, false))
+    }
+
+    fn end(&mut self, number: u64, lane: Lane) {
+        self.release(number);
+        let Some(Entry::Occupied(mut behind)) = lane.map(|lane| self.lanes.entry(lane)) else {
             return;
         };
         match behind.get_mut().pop_front() {
-            Some((number, record)) => drop(self.ready.insert(number, (started.lane, record))),
+            Some((number, record)) => drop(self.ready.insert(number, (lane, record))),
             None => drop(behind.remove()),
         }
     }
@@ -233,7 +277,8 @@ mod tests {
     }
 
     fn start_all<R>(schedule: &mut Schedule<R>) -> (Vec<Started>, Vec<R>) {
-        std::iter::from_fn(|| schedule.start()).unzip()
+        let started = std::iter::from_fn(|| schedule.start(1));
+        started.map(|(started, mut batch)| (started, batch.remove(0))).unzip()
     }
 
     #[test]
@@ -245,20 +290,24 @@ mod tests {
             for first in [0, 20, 40] {
                 schedule.add(&partition(0), (first..first + 20).map(|it| (lanes[it], it)), 100);
             }
-            let (mut running, mut ended) = (Vec::<(Started, usize)>::new(), Vec::new());
-            let drain_after = random.usize(1..60);
+            let (mut running, mut ended) = (Vec::<(Started, Batch<usize>)>::new(), Vec::new());
+            let (drain_after, most) = (random.usize(1..60), [1, 1, 3, 25][seed as usize % 4]);
             while !schedule.is_idle() {
-                while let Some((started, record)) =
-                    (running.len() < 4).then(|| schedule.start()).flatten()
+                while let Some((started, batch)) =
+                    (running.len() < 4).then(|| schedule.start(most)).flatten()
                 {
-                    let mut ahead = (0..record).filter(|it| lanes[*it] == lanes[record]);
-                    assert!(lanes[record].is_none() || ahead.all(|it| ended.contains(&it)));
-                    running.push((started, record));
+                    assert!(batch.len() <= most && batch.is_sorted());
+                    for &record in &batch {
+                        let mut ahead = (0..record).filter(|it| lanes[*it] == lanes[record]);
+                        let has_run = |it| ended.contains(&it) || batch.contains(&it);
+                        assert!(lanes[record].is_none() || ahead.all(has_run));
+                    }
+                    running.push((started, batch));
                 }
-                let (started, record) = running.swap_remove(random.usize(..running.len()));
+                let (started, batch) = running.swap_remove(random.usize(..running.len()));
                 schedule.end(&started);
-                ended.push(record);
-                if ended.len() == drain_after {
+                ended.extend(batch);
+                if ended.len() >= drain_after {
                     schedule.drain(&partition(0));
                 }
             }

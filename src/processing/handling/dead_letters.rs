@@ -1,7 +1,7 @@
 //! Writing a copy of a record that its handler has failed on.
 
+use super::record::Parts;
 use crate::config::Acks;
-use crate::consumer::OwnedRecord;
 use crate::error::{Error, ErrorKind, Result};
 use crate::producer::{Producer, ProducerBuilder, Record};
 use crate::types::{Header, invalid_topic_name};
@@ -27,12 +27,7 @@ impl DeadLetters {
     }
 
     /// Only a refusal tells what a topic takes, so each one is followed by a shorter copy.
-    pub(super) async fn send(
-        &self,
-        record: &OwnedRecord,
-        attempts: u64,
-        cause: &str,
-    ) -> Result<()> {
+    pub(super) async fn send(&self, record: &Parts<'_>, attempts: u32, cause: &str) -> Result<()> {
         let whole = Contents::of(record, cause);
         let mut outcome = self.write(record, attempts, &whole, None).await;
         // The record did fit into its own topic, whose limit is likely to be the same.
@@ -50,19 +45,19 @@ impl DeadLetters {
     /// The copy gets a new timestamp, or retention might delete it before anybody has seen it.
     async fn write(
         &self,
-        record: &OwnedRecord,
-        attempts: u64,
+        record: &Parts<'_>,
+        attempts: u32,
         contents: &Contents<'_>,
         truncated_from: Option<usize>,
     ) -> Result<()> {
         let [partition, offset, timestamp] =
-            [record.partition().into(), record.offset(), record.timestamp()]
+            [record.partition.partition().into(), record.offset, record.timestamp]
                 .map(|it| it.to_string());
         let (attempts, truncated_from) =
             (attempts.to_string(), truncated_from.map(|size| size.to_string()));
         let mut letter = Record::from_parts(&self.topic, contents.key, contents.value)
             .extend_headers(contents.headers.iter().copied())
-            .header("dead-letter.topic", record.topic())
+            .header("dead-letter.topic", record.partition.topic())
             .header("dead-letter.partition", &partition)
             .header("dead-letter.offset", &offset)
             .header("dead-letter.timestamp", &timestamp)
@@ -84,12 +79,12 @@ struct Contents<'a> {
 }
 
 impl<'a> Contents<'a> {
-    fn of(record: &'a OwnedRecord, cause: &'a str) -> Self {
+    fn of(record: &Parts<'a>, cause: &'a str) -> Self {
         Self {
             cause,
-            key: record.key(),
-            headers: record.headers().collect(),
-            value: record.value(),
+            key: record.key,
+            headers: record.headers.clone().collect(),
+            value: record.value,
         }
     }
 
