@@ -13,7 +13,7 @@ use super::env::Env;
 use super::partition::Partition;
 use super::progress::Offset;
 use super::records::Position;
-use super::renewal::{Renewals, Renewer};
+use super::renewal::{Renewal, Renewals, Renewer};
 use crate::checkpoint::Checkpoint;
 use crate::cluster::rpc::{ByPartition, GroupMetadata, PartitionCommit};
 use crate::config::CommitMode;
@@ -190,6 +190,29 @@ impl CommitQueue {
         }
         partition.progress.forget_before(offset.into(), position, now);
         Ok(())
+    }
+
+    /// A pending commit is as good as a renewal.
+    pub(super) fn renewal_due(&self, assignment: &Assignment) -> Due {
+        let mut renewals = assignment.index().renewals();
+        renewals.find(|(_, name)| !self.is_pending(name)).map(|(at, _)| *at).into()
+    }
+
+    /// One that is due. It takes along the partitions that are halfway to theirs.
+    pub(super) fn take_renewal(
+        &mut self,
+        group: GroupMetadata,
+        assignment: &mut Assignment,
+        now: Instant,
+    ) -> Option<Renewal> {
+        if !self.renewal_due(assignment).has_come(now) {
+            return None;
+        }
+        let horizon = now + self.renewals.interval(self.mode).unwrap_or_default() / 2;
+        let due = assignment.index().renewals().take_while(|(at, _)| *at <= horizon);
+        let names =
+            due.map(|(_, name)| name.clone()).filter(|name| !self.is_pending(name)).collect();
+        Some(self.renewals.begin(group, names, assignment, self.mode, now))
     }
 
     /// Hands offsets of assigned partitions to a transaction.

@@ -24,13 +24,15 @@ pub struct Committer(pub(super) Arc<Shared>);
 impl Committer {
     /// As [`Consumer::commit`](super::Consumer::commit).
     pub fn commit(&self) -> Commit {
-        Commit::new(self.0.lock().commit(None, Instant::now()), &self.0)
+        Commit::new(self.0.lock().commit_call(Instant::now()).map(|it| it.commit(None)), &self.0)
     }
 
     /// As [`Consumer::commit_positions`](super::Consumer::commit_positions).
     pub fn commit_positions(&self, positions: impl IntoIterator<Item = Position>) -> Commit {
         let positions: Vec<_> = positions.into_iter().collect();
-        Commit::new(self.0.lock().commit(Some(&positions), Instant::now()), &self.0)
+        let results =
+            self.0.lock().commit_call(Instant::now()).map(|it| it.commit(Some(&positions)));
+        Commit::new(results, &self.0)
     }
 }
 

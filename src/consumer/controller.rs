@@ -146,7 +146,9 @@ impl Controller {
     /// As [`Consumer::commit_offsets`](crate::Consumer::commit_offsets).
     pub fn commit_offsets(&self, offsets: impl IntoIterator<Item = Checkpoint>) -> Commit {
         let offsets = Vec::from_iter(offsets);
-        Commit::new(self.0.lock().commit_offsets(&offsets, Instant::now()), &self.0)
+        let results =
+            self.0.lock().commit_call(Instant::now()).and_then(|it| it.commit_offsets(&offsets));
+        Commit::new(results, &self.0)
     }
 
     /// As [`Consumer::mark_offset`](crate::Consumer::mark_offset).
@@ -155,7 +157,7 @@ impl Controller {
     ///
     /// As for that.
     pub fn mark_offset(&self, offset: &Checkpoint) -> Result<()> {
-        self.0.lock().mark_offset(offset, Instant::now())
+        self.0.lock().commit_call(Instant::now())?.mark_offset(offset)
     }
 
     fn committer(&self) -> Committer {

@@ -201,7 +201,7 @@ impl Consumer {
         caught_up: &BTreeSet<TopicPartition>,
     ) -> Result<GroupOffsets> {
         let positions: Vec<_> = positions.into_iter().collect();
-        self.shared.lock().group_offsets(&positions, caught_up, Instant::now())
+        self.shared.lock().commit_call(Instant::now())?.group_offsets(&positions, caught_up)
     }
 
     /// When offsets are committed. Without a `group.id` it is [`CommitMode::Manual`].

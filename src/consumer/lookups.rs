@@ -156,7 +156,7 @@ pub(super) async fn committed(
 ) -> Result<Commits> {
     let (group, timeout) =
         (&*shared.settings.consumer.group_id, *shared.settings.common.request_timeout);
-    let known = shared.lock().known_coordinator().clone();
+    let known = shared.lock().coordination().known.clone();
     let coordinator = match known {
         Some(known) => known,
         None => CoordinatorKey::Group(group.into()).locate(&shared.cluster, timeout).await?,
@@ -171,7 +171,7 @@ pub(super) async fn committed(
         .is_err_and(|error| error.code() != Some(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS))
     {
         // The membership may have found the next one by now.
-        shared.lock().known_coordinator().take_if(|known| *known == coordinator);
+        shared.lock().coordination().known.take_if(|known| *known == coordinator);
     }
     outcome
 }

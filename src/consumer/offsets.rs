@@ -90,7 +90,7 @@ impl Consumer {
         offsets: impl IntoIterator<Item = Checkpoint>,
     ) -> Result<GroupOffsets> {
         let offsets = Vec::from_iter(offsets);
-        self.shared().lock().group_offsets_at(&offsets, Instant::now())
+        self.shared().lock().commit_call(Instant::now())?.group_offsets_at(&offsets)
     }
 
     /// Asks the group for its committed offset of any partition.

@@ -18,7 +18,11 @@ impl RightOfWay {
     /// `None` if the coordinator's task does not depend on it.
     pub(super) fn new(shared: &Arc<Shared>) -> Option<Arc<Self>> {
         let last_given = Mutex::new(Instant::now());
-        shared.peek().shares_thread().then(|| Arc::new(Self { shared: shared.clone(), last_given }))
+        shared
+            .peek()
+            .coordination()
+            .shares_thread()
+            .then(|| Arc::new(Self { shared: shared.clone(), last_given }))
     }
 
     /// What to wait for before a record's turn. Ask again after the wait.
@@ -28,7 +32,7 @@ impl RightOfWay {
         if elapsed >= LONG_TURN {
             *last_given = now;
             drop(last_given);
-            self.shared.lock().note_long_turn(elapsed, now);
+            self.shared.lock().coordination().note_long_turn(elapsed, now);
         }
         if self.shared.peek().records_due().has_come(now) {
             return None;

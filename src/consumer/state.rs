@@ -3,16 +3,16 @@
 //! The work follows from the state, not from events: any owned partition without a position gets a
 //! lookup, any with one is fetched, and any that the group wants back is revoked.
 
-use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::assignment::Assignment;
 use super::budget::Budget;
-use super::commit_queue::{CommitBatch, CommitQueue, CommitResults, furthest_of};
+use super::commit_call::CommitCall;
+use super::commit_queue::{CommitBatch, CommitQueue};
+use super::coordination::Coordination;
 use super::delivery::{Delivery, Next, Undecoded, rewind_after_panic};
 use super::env::Env;
 use super::event::Event;
@@ -24,7 +24,7 @@ use super::ownership::{Ownership, Parts, wants_to_be_member};
 use super::partition::Partition;
 use super::poll_timer::PollTimer;
 use super::precedence::Precedence;
-use super::records::{OwnedRecord, Position, Records};
+use super::records::{OwnedRecord, Records};
 use super::renewal::{Renewal, Renewer};
 use super::resolver::{Lookup, OffsetResolver, begin_lookups};
 use super::subscription::{Selection, Subscription};
@@ -36,7 +36,7 @@ use crate::cluster::{Cluster, Snapshot, Urgency};
 use crate::config::{CommitMode, Settings};
 use crate::engine::{Due, Engine, Lifecycle, Machine, Survey, log};
 use crate::error::{Error, ErrorKind, Result};
-use crate::group::{GroupMachine, GroupOffsets, Job, Membership, Response};
+use crate::group::{GroupMachine, Job, Membership, Response};
 use crate::health::Health;
 use crate::metrics::{ConsumerMetrics, Source};
 use crate::net::{Destination, Failure};
@@ -78,22 +78,10 @@ pub(super) struct State {
     commits: CommitQueue,
     timer: PollTimer,
     offer: Option<Offer>,
-    coordinator: CoordinatorState,
+    coordination: Coordination,
     has_panicked: bool,
     tasks: Vec<Task>,
     started: Instant,
-}
-
-#[derive(Default)]
-struct CoordinatorState {
-    /// The broker that last answered for the group, and so the one to ask for committed offsets.
-    /// A new lookup might name a predecessor that wakes from a pause, with offsets of the past.
-    known: Option<Destination>,
-    is_busy: bool,
-    /// Whether the application's turns keep the coordinator's task from running.
-    shares_thread: bool,
-    /// After a long turn on such a thread: from when to when records wait for what has become due.
-    right_of_way: Option<(Instant, Instant)>,
 }
 
 impl State {
@@ -103,9 +91,7 @@ impl State {
         renewer: Renewer,
         now: Instant,
     ) -> Self {
-        let is_single_threaded = env.cluster.runtime().metrics().num_workers() == 1;
         let group = env.settings.consumer.group_id.non_empty();
-        let shares_thread = is_single_threaded && group.is_some();
         Self {
             lifecycle: Lifecycle::new("the consumer", &env.settings.common, group),
             subscription: Subscription::new(),
@@ -113,7 +99,7 @@ impl State {
             ownership: Ownership::new(membership),
             assignment: Assignment::new(Precedence::new(&env.settings)),
             timer: PollTimer::new(&env.settings.consumer, now),
-            coordinator: CoordinatorState { shares_thread, ..Default::default() },
+            coordination: Coordination::new(&env),
             offer: None,
             has_panicked: false,
             tasks: vec![Task::SweepPool, Task::Coordinate],
@@ -180,8 +166,8 @@ impl State {
         &self.commits
     }
 
-    pub(super) fn known_coordinator(&mut self) -> &mut Option<Destination> {
-        &mut self.coordinator.known
+    pub(super) fn coordination(&mut self) -> &mut Coordination {
+        &mut self.coordination
     }
 
     fn wants_to_be_member(&self) -> bool {
@@ -198,23 +184,13 @@ impl State {
         }
         let was_absent = self.timer.is_absent();
         if let Some(turn) = self.timer.begin_call(now).filter(|turn| *turn >= LONG_TURN) {
-            self.note_long_turn(turn, now);
+            self.coordination.note_long_turn(turn, now);
         }
         let (ownership, mut parts) = self.parts(now);
         ownership.finish_revoking(&mut parts);
         if was_absent {
             self.reconcile(now);
         }
-    }
-
-    pub(super) fn shares_thread(&self) -> bool {
-        self.coordinator.shares_thread
-    }
-
-    /// On a shared thread, makes records wait for the heartbeat or commit that has become due.
-    pub(super) fn note_long_turn(&mut self, turn: Duration, now: Instant) {
-        let patience = (turn / 10).min(Duration::from_secs(1));
-        self.coordinator.right_of_way = self.shares_thread().then_some((now, now + patience));
     }
 
     /// A peek is enough for this.
@@ -237,10 +213,7 @@ impl State {
     /// When the coordinator's task has had its chance.
     #[inline]
     pub(super) fn records_due(&self) -> Due {
-        let Some((from, until)) = self.coordinator.right_of_way else { return Due::Now };
-        let is_behind = self.coordinator.is_busy
-            || self.coordinator_due().min(self.commits.timeout()).has_come(from);
-        if is_behind { Due::At(until) } else { Due::Now }
+        self.coordination.records_due(|| self.coordinator_due().min(self.commits.timeout()))
     }
 
     /// With `most_records` of zero, only the other events come.
@@ -267,7 +240,7 @@ impl State {
         if most_records == 0 || !self.records_due().has_come(now) {
             return Ok(Next::Nothing);
         }
-        self.coordinator.right_of_way = None;
+        self.coordination.end_right_of_way();
         Ok(Delivery { env: &mut self.env, timer: &mut self.timer, most_records, now }
             .next(&mut self.assignment))
     }
@@ -282,7 +255,7 @@ impl State {
         if self.has_events()
             || self.ownership.is_revoking()
             || self.timer.is_absent()
-            || self.coordinator.right_of_way.is_some()
+            || self.coordination.has_right_of_way()
         {
             return None;
         }
@@ -388,83 +361,14 @@ impl State {
 
     /// Ownership and the generation are read together. If another member gets the partitions after
     /// that, the generation goes too, and the group refuses the offsets.
-    fn begin_commit(&mut self, offsets: &[Checkpoint], now: Instant) -> Result<()> {
+    pub(super) fn commit_call(&mut self, now: Instant) -> Result<CommitCall<'_>> {
         self.lifecycle.check_running()?;
         if self.env.settings.consumer.group_id.non_empty().is_none() {
             return Err(Error::config("committing needs a group.id"));
         }
         self.check_session(now);
-        offsets.iter().try_for_each(Checkpoint::check)
-    }
-
-    /// Commits `positions`, or without any, all that was handed out or marked.
-    pub(super) fn commit(
-        &mut self,
-        positions: Option<&[Position]>,
-        now: Instant,
-    ) -> Result<oneshot::Receiver<CommitResults>> {
-        self.begin_commit(&[], now)?;
-        let parts = (&mut self.assignment, &mut self.env);
-        Ok(self.commits.commit(positions, parts, self.timer.calls(), now))
-    }
-
-    pub(super) fn commit_offsets(
-        &mut self,
-        offsets: &[Checkpoint],
-        now: Instant,
-    ) -> Result<oneshot::Receiver<CommitResults>> {
-        self.begin_commit(offsets, now)?;
-        Ok(self.commits.commit_offsets(offsets, (&mut self.assignment, &mut self.env), now))
-    }
-
-    pub(super) fn mark_offset(&mut self, offset: &Checkpoint, now: Instant) -> Result<()> {
-        self.begin_commit(std::slice::from_ref(offset), now)?;
-        self.env.events.check_not_lost(offset.topic_partition())?;
-        self.commits.mark(&mut *self.assignment.require_for(offset)?, offset, now)
-    }
-
-    fn begin_transactional_commit(&mut self, offsets: &[Checkpoint], now: Instant) -> Result<()> {
-        self.begin_commit(offsets, now)?;
-        if self.commits.mode() != CommitMode::Manual {
-            let message = "offsets in a transaction need enable.auto.commit=false, or the timer would commit aborted work";
-            return Err(Error::config(message));
-        }
-        Ok(())
-    }
-
-    pub(super) fn group_offsets(
-        &mut self,
-        positions: &[Position],
-        caught_up: &BTreeSet<TopicPartition>,
-        now: Instant,
-    ) -> Result<GroupOffsets> {
-        self.begin_transactional_commit(&[], now)?;
-        if let Some(stale) = positions.iter().find(|it| !self.assignment.is_current(it)) {
-            let name = stale.topic_partition();
-            let message = format!("{name} has been given up since its records were received");
-            return Err(Error::new(ErrorKind::NotAssigned, message).with_partition(name));
-        }
-        let (mut furthest, _) = furthest_of(positions, &self.assignment);
-        furthest.extend(
-            caught_up
-                .iter()
-                .filter_map(|it| Some((it.clone(), self.assignment.get(it)?.position()?))),
-        );
-        self.commits.offer(self.ownership.group(&self.env), furthest, &mut self.assignment, now)
-    }
-
-    pub(super) fn group_offsets_at(
-        &mut self,
-        offsets: &[Checkpoint],
-        now: Instant,
-    ) -> Result<GroupOffsets> {
-        self.begin_transactional_commit(offsets, now)?;
-        for offset in offsets {
-            self.env.events.check_not_lost(offset.topic_partition())?;
-            self.assignment.require_for(offset)?.commits.set_metadata(offset);
-        }
-        let offsets = offsets.iter().map(|it| (it.topic_partition().clone(), it.into())).collect();
-        self.commits.offer(self.ownership.group(&self.env), offsets, &mut self.assignment, now)
+        let Self { env, assignment, commits, ownership, timer, .. } = self;
+        Ok(CommitCall { env, assignment, commits, ownership, calls: timer.calls(), now })
     }
 
     /// Begins to commit what is done and to leave. `fatal` is the error, if that is why.
@@ -517,26 +421,8 @@ impl State {
 
     // The coordinator's errands
 
-    /// A pending commit is as good as a renewal.
-    fn renewal_due(&self) -> Due {
-        let mut renewals = self.assignment.index().renewals();
-        renewals.find(|(_, name)| !self.commits.is_pending(name)).map(|(at, _)| *at).into()
-    }
-
     fn take_renewal(&mut self, now: Instant) -> Option<Renewal> {
-        if !self.renewal_due().has_come(now) {
-            return None;
-        }
-        // It takes along the partitions that are halfway to theirs.
-        let mode = self.commits.mode();
-        let horizon = now + self.commits.renewals.interval(mode).unwrap_or_default() / 2;
-        let due = self.assignment.index().renewals().take_while(|(at, _)| *at <= horizon);
-        let names = due
-            .map(|(_, name)| name.clone())
-            .filter(|name| !self.commits.is_pending(name))
-            .collect();
-        let group = self.ownership.group(&self.env);
-        Some(self.commits.renewals.begin(group, names, &mut self.assignment, mode, now))
+        self.commits.take_renewal(self.ownership.group(&self.env), &mut self.assignment, now)
     }
 
     pub(super) fn handle_commit_response(
@@ -545,7 +431,7 @@ impl State {
         coordinator: Option<&Destination>,
         now: Instant,
     ) {
-        self.end_coordinator_job(coordinator);
+        self.coordination.end_job(coordinator, &self.env);
         let Self { commits, assignment, env, ownership, .. } = self;
         let judge = |error, partition: Option<&_>, env: &mut _| {
             ownership.judge_commit_error(error, partition, env, now)
@@ -560,20 +446,13 @@ impl State {
         coordinator: Option<&Destination>,
         now: Instant,
     ) {
-        self.end_coordinator_job(coordinator);
+        self.coordination.end_job(coordinator, &self.env);
         self.commits.renewals.note_unanswered(unanswered, now);
     }
 
     /// Once it is closing: for how much longer a renewal is worth waiting for.
     pub(super) fn patience_with_renewal(&self) -> Option<Duration> {
         (!self.lifecycle.is_running()).then(|| self.closing_patience())
-    }
-
-    fn end_coordinator_job(&mut self, coordinator: Option<&Destination>) {
-        let is_own_cluster =
-            |known: &&Destination| known.cluster_id == self.env.metadata.cluster_id;
-        (self.coordinator.known, self.coordinator.is_busy) =
-            (coordinator.filter(is_own_cluster).cloned(), false);
     }
 
     /// For how long a consumer that is closing waits for anything but its last commit and its leave.
@@ -594,7 +473,7 @@ impl Machine for State {
     fn handle_metadata(&mut self, metadata: Arc<Snapshot>, now: Instant) {
         let earlier = std::mem::replace(&mut self.env.metadata, metadata.clone());
         if metadata.has_left_cluster_of(&earlier) {
-            self.coordinator.known = None;
+            self.coordination.known = None;
             let (ownership, mut parts) = self.parts(now);
             ownership.leave_cluster(&mut parts);
         }
@@ -663,7 +542,7 @@ impl Machine for State {
         }
         self.ownership.finish_releasing(&mut self.assignment, &self.commits);
         let is_done = || {
-            !self.coordinator.is_busy
+            !self.coordination.is_busy()
                 && self.coordinator_due() != Due::Now
                 && self.ownership.has_left()
         };
@@ -700,7 +579,7 @@ impl GroupMachine for State {
             return due;
         }
         match self.commits.due() {
-            Due::Never => due.min(self.renewal_due()),
+            Due::Never => due.min(self.commits.renewal_due(&self.assignment)),
             commit_due => due.min(commit_due),
         }
     }
@@ -723,7 +602,7 @@ impl GroupMachine for State {
         } else {
             Job::Errand(Errand::Renew(self.take_renewal(now)?))
         };
-        self.coordinator.is_busy = true;
+        self.coordination.begin_job();
         Some(job)
     }
 
@@ -734,7 +613,7 @@ impl GroupMachine for State {
         sent_at: Instant,
         now: Instant,
     ) {
-        self.end_coordinator_job(coordinator);
+        self.coordination.end_job(coordinator, &self.env);
         if let Some(response) = response {
             let (ownership, mut parts) = self.parts(now);
             ownership.handle_response(response, sent_at, &mut parts);

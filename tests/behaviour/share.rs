@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use klamm::admin::{GroupState, GroupType};
 use klamm::{
-    Client, ErrorCode, ErrorKind, Record, SeekTo, ShareConsumer, ShareRecord, TopicPartition,
+    Client, ErrorCode, ErrorKind, HandlerError, Record, SeekTo, ShareConsumer, ShareRecord,
+    TopicPartition,
 };
 use support::messages::{
     GroupId, ShareAcknowledgeRequest, ShareAcknowledgeResponse, ShareFetchRequest,
     ShareGroupHeartbeatRequest,
 };
 use support::{Kafka, Proxy, ResponseError, eventually, never, unique, within, within_limit};
+use tokio::sync::{mpsc, oneshot};
 
 const MOMENT: Duration = Duration::from_millis(700);
 
@@ -391,4 +393,83 @@ async fn a_share_group_forgets_only_whole_topics_and_takes_no_consumers() {
     let mut consumer = queue.client.consumer().group_id(&queue.group).subscribe([&topic]).unwrap();
     let error = within("an error", consumer.recv()).await.unwrap_err();
     assert_eq!(error.code(), Some(ErrorCode::INCONSISTENT_GROUP_PROTOCOL), "{error}");
+}
+
+#[tokio::test]
+async fn a_pool_accepts_rejects_and_holds_a_record_through_an_outage() {
+    let (queue, quick) = (Queue::with(3).await, Duration::from_millis(5));
+    let (dead, (note, mut calls)) = (queue.kafka.topic(1).await, mpsc::unbounded_channel());
+    let (stop, stopped) = oneshot::channel::<()>();
+    let pool = queue.worker().concurrently(2).retry_backoff(quick, quick).shutdown_on(stopped);
+    let run = tokio::spawn(pool.dead_letter(queue.client.producer(), &dead).run(move |record| {
+        note.send((delivery(&record), record.attempt())).unwrap();
+        std::future::ready(match (record.offset(), record.attempt()) {
+            (0, ..8) => Err(HandlerError::transient("down").into()),
+            (1, _) => Err(HandlerError::permanent("poison").into()),
+            _ => Ok(()),
+        })
+    }));
+    let mut seen = BTreeSet::new();
+    while seen.len() < 10 {
+        assert!(seen.insert(within("a call", calls.recv()).await.unwrap()));
+    }
+    drop(stop);
+    within("the end", run).await.unwrap().unwrap();
+    let outage = (1..=8).map(|attempt| ((0, 1), attempt));
+    assert_eq!(seen, outage.chain([((1, 1), 1), ((2, 1), 1)]).collect());
+    assert_eq!(queue.kafka.end_offsets(&dead).await, [1]);
+
+    queue.write(1).await;
+    assert_eq!(delivery(&take(&mut queue.worker()).await), (3, 1));
+}
+
+#[tokio::test]
+async fn without_dead_letters_a_pool_rejects_poison_and_stops_at_any_other_failure() {
+    let queue = Queue::with(2).await;
+    let run = queue.worker().concurrently(1).run(|record| async move {
+        Err(if record.offset() == 0 {
+            HandlerError::permanent("poison").into()
+        } else {
+            "?".into()
+        })
+    });
+    let error = within("the end", run).await.unwrap_err();
+    assert_eq!((error.kind(), error.offset()), (ErrorKind::Handler, Some(1)));
+    assert_eq!(delivery(&take(&mut queue.worker()).await), (1, 2));
+}
+
+#[tokio::test]
+async fn a_new_subscription_keeps_what_is_held_and_leaves_the_rest_to_others() {
+    let queue = Queue::with(3).await;
+    let (mut worker, other) = (queue.worker(), queue.kafka.topic(1).await);
+    take(&mut worker).await.accept().await.unwrap();
+    let held = take(&mut worker).await;
+    let producer = queue.client.producer().build().unwrap();
+    producer.send(Record::new(&other, "job")).await.unwrap().await.unwrap();
+
+    assert_eq!(worker.subscribe([""; 0]).unwrap_err().kind(), ErrorKind::Config);
+    worker.subscribe([&other]).unwrap();
+    assert_eq!(take(&mut worker).await.topic(), other);
+    assert_eq!(worker.assignment(), [TopicPartition::new(&other, 0)]);
+    held.accept().await.unwrap();
+    assert_eq!(take(&mut queue.worker()).await.offset(), 2);
+}
+
+#[tokio::test]
+async fn a_blocking_worker_needs_no_runtime() {
+    let (queue, (done, ended)) = (Queue::with(1).await, oneshot::channel());
+    let (builder, topic, group) = (queue.kafka.client(), queue.topic.clone(), queue.group.clone());
+    std::thread::spawn(move || {
+        let client = builder.connect_blocking().unwrap();
+        let mut worker =
+            client.share_consumer(|it| it.group_id(group).subscribe([&topic])).unwrap();
+        worker.subscribe([&topic]).unwrap();
+        drop(worker.recv().unwrap());
+        let record = worker.recv().unwrap();
+        assert_eq!(delivery(&record), (0, 2));
+        worker.wait(record.accept()).unwrap();
+        assert!(worker.recv_timeout(MOMENT / 7).unwrap().is_none());
+        done.send(worker.close()).unwrap();
+    });
+    within("the calls", ended).await.unwrap().unwrap();
 }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use klamm::{
-    Consumer, ConsumerBuilder, Event, GapCause, IsolationLevel, OffsetReset, RecordRef, SeekTo,
-    TopicPartition,
+    Checkpoint, Consumer, ConsumerBuilder, Event, GapCause, IsolationLevel, OffsetReset, RecordRef,
+    SeekTo, TopicPartition,
 };
 use support::messages::FetchRequest;
 use support::{Codec, Proxy, RealKafka, Stored, TestRecord, eventually, unique, within};
@@ -167,7 +167,8 @@ async fn an_open_transaction_is_the_end_until_it_ends_and_commits_pass_its_marke
 }
 
 #[tokio::test]
-async fn an_unclean_election_is_a_gap_even_for_a_consumer_that_starts_from_a_commit() {
+async fn an_unclean_election_is_a_gap_even_for_a_consumer_that_starts_from_a_commit_or_a_checkpoint()
+ {
     let kafka = RealKafka::exclusive().await;
     let topic = kafka.new_topic().replicas(&[&[1, 2]]).config("min.insync.replicas", "1");
     let (topic, group) = (topic.create().await, unique("group"));
@@ -184,6 +185,7 @@ async fn an_unclean_election_is_a_gap_even_for_a_consumer_that_starts_from_a_com
     for consumer in [&mut running, &mut committing] {
         while read_to_end(consumer).await.last().map(|(offset, _)| *offset) != Some(9) {}
     }
+    let stored = committing.checkpoint(&TopicPartition::new(&topic, 0)).unwrap().to_string();
     committing.close().await.unwrap();
 
     kafka.shut_down(1).await;
@@ -193,7 +195,9 @@ async fn an_unclean_election_is_a_gap_even_for_a_consumer_that_starts_from_a_com
     let written = java.produce(&topic, &TestRecord::numbered(100..110)).await;
     assert_eq!(written[0].offset, 5);
 
-    for mut consumer in [running, reader(patient().group_id(&group), &topic)] {
+    let restored =
+        patient().caught_up_events(true).assign_at([stored.parse::<Checkpoint>().unwrap()]);
+    for mut consumer in [running, reader(patient().group_id(&group), &topic), restored.unwrap()] {
         let gap = loop {
             match within("a gap", consumer.next_event()).await.unwrap() {
                 Event::Assigned(_) => {}

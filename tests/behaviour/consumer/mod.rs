@@ -1,10 +1,12 @@
 //! A consumer that is assigned its partitions: what it fetches, and where it reads.
 
+mod checkpoints;
 mod cores;
 mod damage;
 mod fetching;
 mod memory;
 mod positions;
+mod precedence;
 mod replicas;
 
 use std::ops::Range;

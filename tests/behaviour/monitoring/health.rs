@@ -432,3 +432,23 @@ async fn a_broker_is_counted_for_its_handle_and_for_the_client() {
         .await;
     assert!(of_client().bytes_sent > 10_000 && of_client().round_trip.is_some());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_may_wait_as_long_as_it_is_told_and_not_for_ever_for_its_database() {
+    let scene = Simulation::with_backlog(2, 3).await;
+    let batches = || scene.member().subscribe([TOPIC]).unwrap().batches(100).max_wait(MINUTE * 4);
+    let failing = batches().run(async |_| Err(klamm::HandlerError::transient("down").into()));
+    scene.gets_stuck(Cause::UnfinishedRecord, failing).await;
+    sleep(MINUTE).await;
+    assert_eq!(scene.changes(MINUTE * 10, batches().run(async |_| Ok(()))).await, []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn records_that_wait_for_an_idle_partition_are_healthy_and_keep_their_member_in_its_group() {
+    let scene = Simulation::new(2);
+    trickle(&scene.producer(&[]), 1, SECOND, |_| Record::new(TOPIC, "v").partition(0)).await;
+    let member = scene.member().timestamp_order(true).max_idle_wait(MINUTE * 6);
+    let (mut consumer, logs) = (member.subscribe([TOPIC]).unwrap(), Logs::capture());
+    assert_eq!(scene.changes(MINUTE * 10, handle(&mut consumer, 1, SECOND)).await, []);
+    assert_eq!((consumer.metrics().records, logs.at("WARN").len()), (1, 0));
+}

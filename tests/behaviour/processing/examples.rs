@@ -98,3 +98,37 @@ async fn blocking_reads_and_commits_what_it_wrote() {
     assert!(printed.ends_with("at 2: shipped\n"), "{printed}");
     assert_eq!(scene.committed().await, [3]);
 }
+
+#[tokio::test]
+async fn batch_sink_checks_itself_and_loses_nothing_when_it_is_killed() {
+    const RECORDS: usize = 40_000;
+    let alone =
+        within("the example", crate::programs::example("batch_sink").output()).await.unwrap();
+    assert!(text(&alone.stdout).contains("all 2000 values"), "{}", text(&alone.stderr));
+
+    let (scene, file) = (Scene::new(3).await, tempfile::NamedTempFile::new().unwrap());
+    produce(&scene, &String::from_iter((0..RECORDS).map(|it| format!("{it}:{it}\n")))).await;
+    let (topic, path) = (&scene.topic, file.path().display());
+    // A static member takes the place of the dead one without waiting for its session to end.
+    let line = format!("batch_sink -t {topic} -o {path} -X group.instance.id=one");
+    let size = || file.as_file().metadata().unwrap().len();
+    for growth in [1, 20_000, 9_000] {
+        let (goal, mut child) = (size() + growth, start(scene.kafka.bootstrap(), &line));
+        let grown = async {
+            while size() < goal {
+                tokio::time::sleep(Duration::from_millis(1)).await;
+            }
+        };
+        within("a batch", grown).await;
+        child.kill().await.unwrap();
+    }
+    let written = || {
+        let lines = std::fs::read_to_string(file.path()).unwrap();
+        BTreeSet::from_iter(
+            lines.lines().filter_map(|it| it.trim_matches('"').parse::<usize>().ok()),
+        )
+    };
+    assert!(written().len() < RECORDS);
+    run(&scene, &line).await;
+    assert!(written().into_iter().eq(0..RECORDS));
+}

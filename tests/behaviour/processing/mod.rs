@@ -2,12 +2,15 @@
 
 mod adapters;
 mod backlog;
+mod batches;
 mod blocking;
+mod classes;
 mod concurrent;
 mod examples;
 mod failures;
 mod rebalances;
 mod split;
+mod steering;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
@@ -63,6 +66,17 @@ impl Scene {
 
     async fn assign(&self, builder: ConsumerBuilder) -> Consumer {
         builder.assign(self.client.partitions(&self.topic).await.unwrap()).unwrap()
+    }
+
+    /// The offset that each came from and its error, sorted as text.
+    async fn dead_letters(&self, topic: &str) -> Vec<String> {
+        let reader =
+            self.builder().group_id("").assign([klamm::TopicPartition::new(topic, 0)]).unwrap();
+        let letters = read_all(&mut reader.backlog().await.unwrap()).await;
+        sorted(letters.iter().map(|letter| {
+            let header = |name| String::from_utf8_lossy(letter.header(name).unwrap());
+            format!("{} {}", header("dead-letter.offset"), header("dead-letter.error"))
+        }))
     }
 
     async fn committed(&self) -> Vec<i64> {
