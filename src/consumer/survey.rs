@@ -155,6 +155,7 @@ impl Surveyor<'_> {
     fn pace(&self, obstacle: Obstacle, partition: &Partition) -> Duration {
         let settings = &self.env.settings.consumer;
         let for_tool = self.handlers.as_ref().map_or(Duration::ZERO, |it| it.pace);
+        let for_order = *settings.max_idle_wait * u32::from(*settings.timestamp_order);
         match obstacle {
             // A broker may hold records back until it has `fetch.min.bytes` of them.
             Obstacle::Broker
@@ -163,8 +164,7 @@ impl Surveyor<'_> {
             {
                 *settings.fetch_max_wait
             }
-            Obstacle::Queue if *settings.timestamp_order => for_tool + *settings.max_idle_wait,
-            Obstacle::Queue | Obstacle::Unfinished(_) => for_tool,
+            Obstacle::Queue | Obstacle::Turn | Obstacle::Unfinished(_) => for_tool + for_order,
             _ => Duration::ZERO,
         }
     }

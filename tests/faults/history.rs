@@ -123,6 +123,8 @@ pub(crate) enum Role {
     /// Chooses its partitions itself.
     Reader,
     Member(GroupId),
+    /// A member whose records a tool hands to a handler. It is not told which partitions it has.
+    Sink(GroupId),
     /// Copies every input exactly once.
     Copier(GroupId),
     /// A member of the share group.
@@ -371,7 +373,9 @@ impl History {
         for operation in self.operations[first..].iter().filter(|it| it.outcome == Outcome::Ok) {
             is_stalled[operation.process] &= match self.role(operation) {
                 Role::Writer | Role::Transactor | Role::Copier(_) => operation.sends().count() == 0,
-                Role::Reader | Role::Member(_) | Role::Worker => operation.polls().count() == 0,
+                Role::Reader | Role::Member(_) | Role::Sink(_) | Role::Worker => {
+                    operation.polls().count() == 0
+                }
                 Role::FinalReader | Role::Witness => false,
             };
         }

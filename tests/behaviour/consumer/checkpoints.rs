@@ -83,7 +83,11 @@ async fn a_number_is_marked_without_its_records_and_never_beyond_them() {
     consumer.mark_offset(&at(6)).unwrap();
     consumer.mark_offset(&at(4)).unwrap();
     let committed = async || consumer.committed_checkpoint(&scene.partitions[0]).await.unwrap();
-    eventually("the mark's commit", async || committed().await == Some(at(6))).await;
+    eventually("the mark's commit", async || {
+        committed().await.is_some_and(|it| it.next_offset() == 6)
+    })
+    .await;
+    assert_eq!(committed().await.unwrap().metadata(), "note");
     consumer.mark_offset(&at(8)).unwrap();
     consumer.close().await.unwrap();
     assert_eq!(scene.kafka.committed(&group, &scene.topic).await, [(0, 8)].into());

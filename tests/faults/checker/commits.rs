@@ -19,7 +19,8 @@ pub(super) fn check(history: &History, log: &Log<'_>, findings: &mut Findings) {
 pub(super) fn late_sender(history: &History, commit: &Commit) -> Option<ProcessId> {
     let late = history.strays.iter().filter(|it| it.request == Request::OffsetCommit);
     let mut senders = late.filter(|it| it.time.start == commit.at).map(|it| it.sender);
-    senders.find(|it| history.processes[*it].role == Role::Member(commit.group))
+    let roles = [Role::Member(commit.group), Role::Sink(commit.group)];
+    senders.find(|it| roles.contains(&history.processes[*it].role))
 }
 
 /// What a group has done with one key.
@@ -45,7 +46,11 @@ struct Seek {
 fn progress(history: &History, log: &Log<'_>, findings: &mut Findings) {
     let mut all: HashMap<(GroupId, Key), Progress> = HashMap::new();
     for (_, operation, step) in history.steps() {
-        let (Role::Member(group) | Role::Copier(group)) = history.role(operation) else { continue };
+        let (Role::Member(group) | Role::Sink(group) | Role::Copier(group)) =
+            history.role(operation)
+        else {
+            continue;
+        };
         match step {
             Step::Finish(key, offsets) => {
                 let finished = &mut all.entry((group, *key)).or_default().finished;

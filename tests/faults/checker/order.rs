@@ -19,7 +19,7 @@ fn polls(history: &History, log: &Log<'_>, findings: &mut Findings) {
     let mut all_cursors = vec![Cursors::new(); history.processes.len()];
     for (index, operation) in history.operations.iter().enumerate() {
         let (cursors, role) = (&mut all_cursors[operation.process], history.role(operation));
-        if role == Role::Worker {
+        if matches!(role, Role::Worker | Role::Sink(_)) {
             continue;
         }
         // An abort rewinds. A copier is not told when its partitions change hands.

@@ -106,7 +106,9 @@ fn liveness(history: &History, log: &Log<'_>, findings: &mut Findings) {
                     findings.add(Stuck, format_args!("p{id} never got {key:?} at {last}"));
                 }
             }
-            Role::Member(group) | Role::Copier(group) if groups.insert(group) => {
+            Role::Member(group) | Role::Sink(group) | Role::Copier(group)
+                if groups.insert(group) =>
+            {
                 let is_behind = |(key, last): &_| committed.get(&(group, *key)) <= Some(last);
                 for (key, last) in ends.clone().filter(is_behind) {
                     findings

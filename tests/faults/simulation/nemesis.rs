@@ -67,8 +67,9 @@ impl<'a> Nemesis<'a> {
             self.network.note_commits();
             if restart.take_if(|at| *at <= Instant::now() + GLANCE).is_some() {
                 let slots = run.plan.slots.iter().enumerate();
-                let readers =
-                    slots.filter(|(_, it)| matches!(it, Role::Member(_) | Role::Copier(_)));
+                let readers = slots.filter(|(_, it)| {
+                    matches!(it, Role::Member(_) | Role::Sink(_) | Role::Copier(_))
+                });
                 readers.for_each(|(slot, _)| self.workload.strike(slot, Fault::ClientRestart));
             }
         }

@@ -24,6 +24,7 @@ pub(super) enum Theme {
     LateCommits,
     OffsetExpiry,
     ProducerExpiry,
+    Sinks,
 }
 
 impl Theme {
@@ -46,7 +47,7 @@ impl Theme {
             Faults,
             OffsetExpiry,
             ProducerExpiry,
-            Faults,
+            Sinks,
         ]
     };
 
@@ -88,7 +89,7 @@ impl Script {
     fn follow_theme(&mut self, plan: &mut Plan, rng: &mut Rng) {
         let habits = &mut plan.habits;
         match self.theme {
-            Theme::Faults => {}
+            Theme::Faults | Theme::Sinks => {}
             Theme::Denials => {
                 habits.renews_consumer = rng.bool();
                 self.changes.push(Change::Deny);
@@ -172,11 +173,12 @@ fn slots(theme: Theme, rng: &mut Rng) -> Vec<Role> {
         Theme::Recreation | Theme::SizeLimit | Theme::ProducerExpiry => &[Reader, Member(0)],
         Theme::NoAcks => &[Reader],
         Theme::ShareGroup => &[Worker],
+        Theme::Sinks => &[Sink(0)],
         Theme::Faults | Theme::Denials => &[Reader, Member(0), Member(0), Copier(0)],
     };
     let consumers = *rng.choice(choices).unwrap();
     let count = match consumers {
-        Member(_) if theme != Theme::OffsetExpiry => rng.usize(2..=3),
+        Member(_) | Sink(_) if theme != Theme::OffsetExpiry => rng.usize(2..=3),
         Reader => 1,
         _ => rng.usize(1..=2),
     };
@@ -195,7 +197,8 @@ fn plan(theme: Theme, rng: &mut Rng) -> Plan {
     let is_graceful = theme == Theme::Faults && has_members && rng.u8(..3) == 0;
     let group =
         Group { name: "group".into(), strategy, is_static: !is_graceful && rng.u8(..6) == 0 };
-    let has_group = has_members || slots.contains(&Role::Copier(0));
+    let has_group =
+        has_members || slots.iter().any(|it| matches!(it, Role::Copier(_) | Role::Sink(_)));
     let request = millis(rng, [500, 1500]);
     Plan {
         topics: ["a", "b", "copies"].map(String::from),

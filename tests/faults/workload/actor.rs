@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 use super::content::{Content, received};
 use super::journal::Entry;
 use super::{
-    Host, Phase, Run, SHARE_GROUP, copier, inputs, member, probe, reader, transactor, worker,
+    Host, Phase, Run, SHARE_GROUP, copier, inputs, member, probe, reader, sink, transactor, worker,
     writer,
 };
 use crate::history::{Fault, GroupId, Identity, Key, Outcome, ProcessId, Role, Step};
@@ -82,6 +82,7 @@ impl Actor {
             Role::Reader => reader::live(&mut self).await,
             Role::Member(group) => member::live(&mut self, group).await,
             Role::Copier(group) => copier::live(&mut self, group).await,
+            Role::Sink(group) => sink::live(&mut self, group).await,
             Role::Worker => worker::live(&mut self).await,
             role => panic!("no slot can have the role {role:?}"),
         };
@@ -127,6 +128,16 @@ impl Actor {
 
     pub(super) fn should_close(&self) -> bool {
         self.control.must_close.load(Relaxed) || self.run.phase() == Phase::Closing
+    }
+
+    /// Completes once it should close.
+    pub(super) fn closing(&self) -> impl Future<Output = ()> + use<> {
+        let (run, control) = (self.run.clone(), self.control.clone());
+        async move {
+            while !control.must_close.load(Relaxed) && run.phase() != Phase::Closing {
+                sleep(ATTENTION / 4).await;
+            }
+        }
     }
 
     /// Waits out a lull first.

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::Relaxed;
 
 use klamm::{
-    CommitMode, Consumer, Event, OwnedRecord, Position, Records, Result, Revocation, SeekTo,
-    TopicPartition,
+    Checkpoint, CommitMode, Consumer, Event, OwnedRecord, Position, Records, Result, Revocation,
+    SeekTo, TopicPartition,
 };
 
 use super::actor::{ATTENTION, Actor};
@@ -117,9 +117,11 @@ impl Member<'_> {
         if may_seek && self.actor.dares(16) {
             self.uncommitted.remove(&key);
             self.actor.note(Step::Seek(key, first));
-            self.consumer
-                .seek(&partition, SeekTo::Offset(first))
-                .or_else(|it| self.actor.survive(it))?;
+            let sought = match self.actor.rng.bool() {
+                true => self.consumer.seek(&partition, SeekTo::Offset(first)),
+                false => self.consumer.controller().restore(&Checkpoint::new(partition, first)),
+            };
+            sought.or_else(|it| self.actor.survive(it))?;
         }
         Ok(())
     }
@@ -158,7 +160,11 @@ impl Member<'_> {
         if self.uncommitted.is_empty() || !self.unfinished.is_empty() {
             return Ok(());
         }
-        let commit = self.consumer.commit_positions(self.uncommitted.values().cloned());
+        let positions = self.uncommitted.values();
+        let commit = match self.actor.rng.bool() {
+            true => self.consumer.commit_positions(positions.cloned()),
+            false => self.consumer.commit_offsets(positions.map(Position::checkpoint)),
+        };
         match self.actor.impatiently(commit).await {
             Some(Ok(())) => {
                 for (key, position) in std::mem::take(&mut self.uncommitted) {
@@ -179,6 +185,19 @@ impl Member<'_> {
             if let Some(Err(error)) = self.actor.impatiently(self.consumer.commit()).await {
                 self.actor.survive(error)?;
             }
+        } else if self.mode == CommitMode::Marked
+            && self.unfinished.is_empty()
+            && self.actor.dares(8)
+        {
+            // All that was handed out is finished, so that is what its position says.
+            if let Some(position) =
+                self.consumer.checkpoint(&run.plan.partition(self.actor.any_input()))
+            {
+                self.consumer.mark_offset(&position).or_else(|it| self.actor.survive(it))?;
+            }
+        } else if self.actor.dares(100) {
+            self.consumer.controller().pause_all();
+            self.is_partial = true;
         } else if self.actor.dares(64) {
             self.consumer.pause([run.plan.partition(self.actor.any_input())]).ok();
             self.is_partial = true;
@@ -187,7 +206,8 @@ impl Member<'_> {
             self.is_partial = true;
         } else if self.is_partial && (self.actor.is_calm() || self.actor.dares(4)) {
             self.consumer.subscribe(&run.plan.topics[..COPIES])?;
-            self.is_partial = self.consumer.resume(self.consumer.assignment()).is_err();
+            self.consumer.resume_all();
+            self.is_partial = false;
         }
         Ok(())
     }

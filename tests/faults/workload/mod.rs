@@ -10,6 +10,7 @@ mod member;
 mod plan;
 mod probe;
 mod reader;
+mod sink;
 mod slot;
 mod transactor;
 mod worker;

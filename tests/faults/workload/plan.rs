@@ -87,7 +87,7 @@ impl Plan {
     }
 
     pub(crate) fn is_static(&self, slot: usize) -> bool {
-        matches!(self.slots[slot], Role::Member(it) | Role::Copier(it) if self.groups[it].is_static)
+        matches!(self.slots[slot], Role::Member(it) | Role::Sink(it) | Role::Copier(it) if self.groups[it].is_static)
     }
 
     pub(crate) fn transactional_id(&self, slot: usize) -> String {
