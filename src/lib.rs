@@ -34,7 +34,7 @@
 //! | `rustls-023` | | A `rustls` configuration of your own. |
 //! | `blocking` | | A producer and a consumer for programs without a runtime. |
 //! | `json` | | Keys and values through serde. |
-//! | `serde-1` | | Checkpoints through serde. |
+//! | `serde-1` | | Checkpoints and prepared transactions through serde. |
 //! | `metrics-025` | | Export to a recorder of the `metrics` crate. |
 //! | `opentelemetry-033` | | W3C trace context in record headers. |
 //! | `testing` | | A Kafka cluster inside the process, for your tests. |

@@ -55,7 +55,7 @@ snapshot! {
         partitions: BTreeMap<TopicPartition, PartitionProgress>,
         /// Of the records that were handed out and are not finished, the one that came first.
         oldest_unfinished: Option<UnfinishedRecord>,
-        /// The handlers, while it runs them concurrently.
+        /// The handlers, while `concurrently` or `batches` runs them.
         handlers: Option<HandlerMetrics>,
         /// The work that does not advance.
         health: Health,
@@ -151,7 +151,8 @@ pub struct UnfinishedRecord {
     pub age: Duration,
 }
 
-/// The handlers of [`Consumer::concurrently`](crate::Consumer::concurrently).
+/// The handlers of [`Consumer::concurrently`](crate::Consumer::concurrently), or the one of
+/// [`batches`](crate::Consumer::batches).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct HandlerMetrics {
