@@ -15,12 +15,14 @@ use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::types::{NodeId, TopicPartition};
 
 /// Codes that a broker also gives for a change that it has begun and could not see through.
-const INCONCLUSIVE: [ErrorCode; 5] = [
+const INCONCLUSIVE: [ErrorCode; 7] = [
     ErrorCode::REQUEST_TIMED_OUT,
     ErrorCode::UNKNOWN_SERVER_ERROR,
     ErrorCode::NOT_COORDINATOR,
     ErrorCode::COORDINATOR_NOT_AVAILABLE,
     ErrorCode::NOT_LEADER_OR_FOLLOWER,
+    ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND,
+    ErrorCode::CONCURRENT_TRANSACTIONS,
 ];
 
 /// What a call has one result for.
@@ -93,6 +95,24 @@ impl Admin {
             };
             (due, retry_at) = ledger.record(results);
         }
+    }
+
+    /// As [`dispatch`](Self::dispatch), for a call on one item.
+    pub(super) async fn dispatch_one<K: Item, T: Send, F>(
+        &self,
+        access: Access,
+        doing: &str,
+        item: K,
+        target: Result<Target>,
+        ask: impl Fn(Peer) -> F + Sync,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<T>> + Send,
+    {
+        let ask = |peer, items: Vec<K>| {
+            ask(peer).map(|answer| Ok(items.into_iter().zip([Ok(answer?)]).collect()))
+        };
+        self.dispatch(access, doing, [(item, target)].into(), ask).await.into_only()
     }
 }
 

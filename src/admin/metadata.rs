@@ -172,14 +172,18 @@ impl Metadata {
             .map_err(Error::clone)
     }
 
-    pub(super) fn leader(&self, partition: &TopicPartition) -> Result<Broker> {
+    pub(super) fn partition(&self, partition: &TopicPartition) -> Result<&PartitionDescription> {
         let partitions = &self.topic(partition.topic())?.partitions;
         let Ok(index) = partitions.binary_search_by_key(&partition.partition(), |it| it.partition)
         else {
             let explanation = format!("the topic has {} partitions", partitions.len());
             return Err(Error::broker(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, Some(&explanation)));
         };
-        let leader = partitions[index].leader.and_then(|node| self.broker(node).ok());
+        Ok(&partitions[index])
+    }
+
+    pub(super) fn leader(&self, partition: &TopicPartition) -> Result<Broker> {
+        let leader = self.partition(partition)?.leader.and_then(|node| self.broker(node).ok());
         leader.ok_or_else(|| Error::broker(ErrorCode::LEADER_NOT_AVAILABLE, None))
     }
 }

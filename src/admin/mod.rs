@@ -4,11 +4,16 @@ mod acls;
 mod configs;
 mod dispatch;
 mod groups;
+mod log_dirs;
 mod metadata;
 mod offsets;
 mod outcomes;
+mod quotas;
+mod reassignments;
 mod routing;
+mod scram;
 mod topics;
+mod transactions;
 
 use std::fmt;
 
@@ -17,9 +22,16 @@ pub use configs::{ConfigChange, ConfigEntry, ConfigResource, ConfigSource};
 pub use groups::{
     GroupDescription, GroupListing, GroupState, GroupType, MemberDescription, PartitionLag,
 };
+pub use log_dirs::{LogDirDescription, ReplicaDescription};
 pub use metadata::{BrokerDescription, ClusterDescription, PartitionDescription, TopicDescription};
 pub use outcomes::Outcomes;
+pub use quotas::{QuotaChange, QuotaEntity};
+pub use reassignments::{Election, Reassignment};
+pub use scram::{ScramCredential, ScramMechanism};
 pub use topics::NewTopic;
+pub use transactions::{
+    ProducerDescription, TransactionDescription, TransactionListing, TransactionState,
+};
 
 use crate::cluster::Cluster;
 use crate::config::{CommonSettings, IsolationLevel, Settings};

@@ -5,15 +5,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::future::{join_all, try_join_all};
 use futures::stream::{self, StreamExt};
 use tokio::time::Instant;
 
-use super::Admin;
 use super::metadata::Metadata;
+use super::{Admin, BrokerDescription};
 use crate::cluster::rpc::Endpoint;
 use crate::cluster::{Broker, Cluster, CoordinatorKey, Urgency};
-use crate::error::{Error, ErrorCode, Result};
+use crate::engine::with_retries;
+use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::net::{Destination, Failure, Limits, SharedConnection};
 use crate::types::{NodeId, TopicPartition, invalid_topic_name};
 use crate::util::{Backoff, millis};
@@ -32,7 +33,8 @@ pub(super) enum Target {
     /// Under KRaft, metadata names some broker in its place, which passes requests on.
     Controller,
     Broker(NodeId),
-    Coordinator(String),
+    GroupCoordinator(String),
+    TransactionCoordinator(String),
     Leader(TopicPartition),
 }
 
@@ -45,6 +47,16 @@ impl Target {
     pub(super) fn leader(partition: &TopicPartition) -> Result<Self> {
         Self::Leader(partition.clone()).for_topic(partition.topic())
     }
+}
+
+/// The controller does not lag, so what it says is missing stays so for longer than a call waits.
+pub(super) fn controller_verdict(code: ErrorCode, message: Option<String>) -> Result<()> {
+    code.check_with(message.as_deref()).map_err(|error| match (error.kind(), code) {
+        (ErrorKind::UnknownTopic, _)
+        | (_, ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE)
+        | (_, ErrorCode::ELIGIBLE_LEADERS_NOT_AVAILABLE) => error.not_retriable(),
+        _ => error,
+    })
 }
 
 /// Where a target is now.
@@ -215,15 +227,18 @@ impl Admin {
             Target::Controller => self.controller(is_retry).await,
             Target::Broker(node) => metadata?.broker(*node),
             Target::Leader(partition) => metadata?.leader(partition),
-            Target::Coordinator(group) => {
-                let key = CoordinatorKey::Group(group.clone());
-                return key
-                    .locate(&self.cluster, *self.settings.request_timeout)
-                    .await
-                    .map(Place::At);
+            Target::GroupCoordinator(id) => {
+                return self.coordinator(CoordinatorKey::Group(id.clone())).await;
+            }
+            Target::TransactionCoordinator(id) => {
+                return self.coordinator(CoordinatorKey::Transaction(id.clone())).await;
             }
         };
         Ok(self.place_of(&broker?))
+    }
+
+    async fn coordinator(&self, key: CoordinatorKey) -> Result<Place> {
+        key.locate(&self.cluster, *self.settings.request_timeout).await.map(Place::At)
     }
 
     pub(super) fn place_of(&self, broker: &Broker) -> Place {
@@ -240,6 +255,27 @@ impl Admin {
         let controller =
             snapshot.controller.ok_or_else(|| Error::broker(ErrorCode::NOT_CONTROLLER, None))?;
         snapshot.broker(controller).cloned()
+    }
+
+    /// Joins what every running broker lists. `ask` gives a broker's refusal as its inner error.
+    pub(super) async fn ask_every_broker<T, F: Future<Output = Result<Result<Vec<T>>>>>(
+        &self,
+        doing: &str,
+        ask: impl Fn(Peer) -> F,
+    ) -> Result<Vec<T>> {
+        let ask = &ask;
+        let attempt = || async {
+            let metadata = self.reader(Place::Anywhere).await?.metadata(Some(Vec::new())).await?;
+            let mut lists = Vec::new();
+            for BrokerDescription { id, address, .. } in metadata.cluster.brokers {
+                lists.push(async move {
+                    let peer = self.reader(self.place_of(&Broker { id, address })).await?;
+                    ask(peer).await?.map_err(|error| error.context(format_args!("broker {id}")))
+                });
+            }
+            try_join_all(lists).await
+        };
+        Ok(with_retries(&self.settings, doing, attempt).await?.into_iter().flatten().collect())
     }
 
     /// Waits until each broker `shows` a change, so that the next call finds it whichever it asks.

@@ -6,14 +6,17 @@ use super::configs::Properties;
 use super::dispatch::{Answers, aim};
 use super::metadata::Metadata;
 use super::outcomes::is_echo;
-use super::routing::{Access, Peer, Target};
+use super::routing::{Access, Peer, Target, controller_verdict};
 use super::{Admin, Outcomes, TopicDescription, owned};
 use crate::cluster::Urgency;
 use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::wire::messages::{
-    CreatableTopic, CreatableTopicConfig, CreatePartitionsRequest, CreatePartitionsTopic,
-    CreateTopicsRequest, DeleteTopicsRequest,
+    CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig, CreatePartitionsAssignment,
+    CreatePartitionsRequest, CreatePartitionsTopic, CreateTopicsRequest, DeleteTopicsRequest,
 };
+
+/// The brokers of each partition.
+type Placement = Vec<Vec<i32>>;
 
 /// A topic to create. What is not given is left to the broker's defaults.
 #[derive(Clone, Debug)]
@@ -22,6 +25,7 @@ pub struct NewTopic {
     name: String,
     partitions: Option<i32>,
     replication_factor: Option<i16>,
+    placement: Option<Placement>,
     properties: Properties,
 }
 
@@ -29,7 +33,13 @@ impl NewTopic {
     /// A topic of this name.
     pub fn new(name: impl Into<String>) -> Self {
         let properties = Properties::default();
-        Self { name: name.into(), partitions: None, replication_factor: None, properties }
+        Self {
+            name: name.into(),
+            partitions: None,
+            replication_factor: None,
+            placement: None,
+            properties,
+        }
     }
 
     /// How many partitions it has.
@@ -44,6 +54,14 @@ impl NewTopic {
         self
     }
 
+    /// The brokers for each partition in turn, with its preferred leader first. This takes the
+    /// place of [`partitions`](Self::partitions) and [`replication_factor`](Self::replication_factor),
+    /// and the broker refuses a topic that has either as well.
+    pub fn replicas(mut self, brokers: impl IntoIterator<Item = impl Into<Vec<i32>>>) -> Self {
+        self.placement = Some(brokers.into_iter().map(Into::into).collect());
+        self
+    }
+
     /// Sets a topic property, such as `cleanup.policy`.
     pub fn set(mut self, name: impl AsRef<str>, value: impl ToString) -> Self {
         self.properties.put(name.as_ref(), Some(value.to_string()));
@@ -55,20 +73,25 @@ impl NewTopic {
             name: name.into(),
             value: value.map(Into::into),
         });
+        let assignments = (0..).zip(self.placement.iter().flatten()).map(|(index, brokers)| {
+            CreatableReplicaAssignment { partition_index: index, broker_ids: brokers.clone() }
+        });
         CreatableTopic {
             name: self.name.clone(),
             num_partitions: self.partitions.unwrap_or(-1),
             replication_factor: self.replication_factor.unwrap_or(-1),
-            assignments: Vec::new(),
+            assignments: assignments.collect(),
             configs: configs.collect(),
         }
     }
 
     fn layout(&self) -> Layout {
+        let counted = self.partitions.and_then(|it| it.try_into().ok());
         Layout {
             at_least: 1,
-            partitions: self.partitions.and_then(|it| it.try_into().ok()),
+            partitions: self.placement.as_ref().map(Vec::len).or(counted),
             replicas: self.replication_factor.and_then(|it| it.try_into().ok()),
+            placement: self.placement.clone().unwrap_or_default(),
         }
     }
 }
@@ -76,12 +99,13 @@ impl NewTopic {
 const REFRESH_LIMIT: std::time::Duration = std::time::Duration::from_secs(5);
 
 /// What a topic should look like after a change.
-#[derive(Clone, Copy)]
 struct Layout {
     /// With fewer partitions than this, a broker has not heard of the change.
     at_least: usize,
     partitions: Option<usize>,
     replicas: Option<usize>,
+    /// Of its last partitions.
+    placement: Placement,
 }
 
 impl Layout {
@@ -98,7 +122,9 @@ impl Layout {
         if newest.iter().any(|partition| partition.leader.is_none()) {
             return Err(not_yet("a partition has no leader"));
         }
-        Ok(self.partitions.is_none_or(|count| count == partitions.len())
+        let mut placed = self.placement.iter().rev().zip(partitions.iter().rev());
+        Ok(placed.all(|(brokers, partition)| *brokers == partition.replicas)
+            && self.partitions.is_none_or(|count| count == partitions.len())
             && self.replicas.is_none_or(|count| count == newest[0].replicas.len()))
     }
 }
@@ -120,7 +146,7 @@ impl Admin {
     /// Creates topics, and waits until they can be used.
     ///
     /// If an answer is lost and the retry finds the topic there, that is a success, unless it has
-    /// other numbers of partitions or replicas than were asked for.
+    /// other partitions or replicas than were asked for.
     ///
     /// # Errors
     ///
@@ -145,10 +171,11 @@ impl Admin {
             Ok(Answers::from_iter(results.filter_map(|it| {
                 let properties = &topics.get(&it.name)?.properties;
                 let message = it.error_message.map(|text| properties.scrub(text, false));
-                Some((it.name, verdict(it.error_code, message)))
+                Some((it.name, controller_verdict(it.error_code, message)))
             })))
         };
-        let items = aim(topics.keys(), |name: &String| at_controller(name));
+        let items =
+            aim(topics.keys(), |name: &String| placed(name, topics[name].placement.as_ref()));
         let outcomes = self.dispatch(Access::Change, "creating topic", items, ask).await;
         let layouts = topics.iter().map(|(name, it)| (name.clone(), it.layout())).collect();
         self.await_layouts(outcomes, layouts, ErrorCode::TOPIC_ALREADY_EXISTS).await
@@ -169,30 +196,62 @@ impl Admin {
         &self,
         totals: impl IntoIterator<Item = (impl AsRef<str>, i32)>,
     ) -> Outcomes<String> {
-        let totals: &BTreeMap<String, i32> =
-            &totals.into_iter().map(|(name, total)| (name.as_ref().into(), total)).collect();
+        let growths = totals.into_iter().map(|(name, total)| (name.as_ref().into(), (total, None)));
+        self.grow(&growths.collect()).await
+    }
+
+    /// As [`grow_topics`](Self::grow_topics), with the brokers for each partition that is added.
+    /// The first of each list is its preferred leader.
+    ///
+    /// # Errors
+    ///
+    /// The broker's refusal, such as [`ErrorCode::INVALID_REPLICA_ASSIGNMENT`] unless there is one
+    /// list for each new partition, as long as those of the others.
+    ///
+    /// # Cancellation
+    ///
+    /// If the future is dropped, the topic may or may not grow.
+    pub async fn grow_topic_onto(
+        &self,
+        name: &str,
+        total: i32,
+        replicas: impl IntoIterator<Item = impl Into<Vec<i32>>>,
+    ) -> Result<()> {
+        let placement = Some(replicas.into_iter().map(Into::into).collect());
+        self.grow(&[(name.into(), (total, placement))].into()).await.into_only()
+    }
+
+    async fn grow(&self, growths: &BTreeMap<String, (i32, Option<Placement>)>) -> Outcomes<String> {
         let ask = |peer: Peer, names: Vec<String>| async move {
-            let grow =
-                |name| CreatePartitionsTopic { count: totals[&name], name, assignments: None };
+            let grow = |name| {
+                let (count, placement) = growths[&name].clone();
+                let place = |broker_ids| CreatePartitionsAssignment { broker_ids };
+                let assignments = placement.map(|it| it.into_iter().map(place).collect());
+                CreatePartitionsTopic { name, count, assignments }
+            };
             let request = CreatePartitionsRequest {
                 topics: names.into_iter().map(grow).collect(),
                 timeout_ms: peer.wait_ms(),
                 validate_only: false,
             };
             let results = peer.change(&request).await?.results.into_iter();
-            Ok(results.map(|it| (it.name, verdict(it.error_code, it.error_message))).collect())
+            Ok(results
+                .map(|it| (it.name, controller_verdict(it.error_code, it.error_message)))
+                .collect())
         };
-        let items = aim(totals.keys(), |name: &String| at_controller(name));
+        let items = aim(growths.keys(), |name: &String| placed(name, growths[name].1.as_ref()));
         let outcomes = self.dispatch(Access::Change, "adding partitions to", items, ask).await;
-        let layouts = totals.iter().map(|(name, total)| {
+        let layouts = growths.iter().map(|(name, (total, placement))| {
             let total = usize::try_from(*total).unwrap_or(0);
-            (
-                name.clone(),
-                Layout { at_least: total.max(1), partitions: Some(total), replicas: None },
-            )
+            let layout = Layout {
+                at_least: total.max(1),
+                partitions: Some(total),
+                replicas: None,
+                placement: placement.clone().unwrap_or_default(),
+            };
+            (name.clone(), layout)
         });
-        let layouts = layouts.collect();
-        self.await_layouts(outcomes, layouts, ErrorCode::INVALID_PARTITIONS).await
+        self.await_layouts(outcomes, layouts.collect(), ErrorCode::INVALID_PARTITIONS).await
     }
 
     /// Deletes one topic, as [`delete_topics`](Self::delete_topics) does many.
@@ -225,7 +284,9 @@ impl Admin {
         let ask = |peer: Peer, topic_names| async move {
             let request = DeleteTopicsRequest { topic_names, timeout_ms: peer.wait_ms() };
             let results = peer.change(&request).await?.responses.into_iter();
-            Ok(results.map(|it| (it.name, verdict(it.error_code, it.error_message))).collect())
+            Ok(results
+                .map(|it| (it.name, controller_verdict(it.error_code, it.error_message)))
+                .collect())
         };
         let items = aim(owned(names), |name: &String| at_controller(name));
         let outcomes = self.dispatch(Access::Change, "deleting topic", items, ask).await;
@@ -282,7 +343,7 @@ impl Admin {
     }
 
     /// Waits until every broker `shows` what became of each topic.
-    async fn await_metadata(
+    pub(super) async fn await_metadata(
         &self,
         names: Vec<String>,
         shows: impl Fn(&Metadata, &str) -> bool + Sync,
@@ -305,10 +366,10 @@ fn at_controller(name: &str) -> Result<Target> {
     Target::Controller.for_topic(name)
 }
 
-/// The controller does not lag, so a topic that it does not know does not exist.
-fn verdict(code: ErrorCode, message: Option<String>) -> Result<()> {
-    code.check_with(message.as_deref()).map_err(|error| match error.kind() {
-        ErrorKind::UnknownTopic => error.not_retriable(),
-        _ => error,
-    })
+/// A broker would take an empty placement for none, and choose by itself.
+fn placed(name: &str, placement: Option<&Placement>) -> Result<Target> {
+    match placement.is_some_and(Vec::is_empty) {
+        true => Err(Error::config(format!("the replicas for topic {name} list no partition"))),
+        false => at_controller(name),
+    }
 }

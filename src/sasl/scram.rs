@@ -8,6 +8,7 @@ use futures::future::BoxFuture;
 use ring::rand::SystemRandom;
 use ring::{digest, hmac, pbkdf2};
 
+use super::SaslMechanism;
 use super::mechanism::{Credentials, Exchange, Given};
 use crate::error::{Error, ErrorKind, Result};
 use crate::util::Secret;
@@ -16,6 +17,49 @@ use crate::util::Secret;
 pub(crate) enum Hash {
     Sha256,
     Sha512,
+}
+
+impl Hash {
+    /// The RFC's `SaltedPassword`, from which both sides derive their keys.
+    fn salted_password(self, password: &Secret, salt: &[u8], iterations: NonZeroU32) -> Vec<u8> {
+        let stretch = match self {
+            Self::Sha256 => pbkdf2::PBKDF2_HMAC_SHA256,
+            Self::Sha512 => pbkdf2::PBKDF2_HMAC_SHA512,
+        };
+        let mut salted = vec![0; self.mac().digest_algorithm().output_len()];
+        pbkdf2::derive(stretch, iterations, salt, password.expose().as_bytes(), &mut salted);
+        salted
+    }
+
+    fn mac(self) -> hmac::Algorithm {
+        match self {
+            Self::Sha256 => hmac::HMAC_SHA256,
+            Self::Sha512 => hmac::HMAC_SHA512,
+        }
+    }
+}
+
+impl SaslMechanism {
+    /// A new salt and the password hashed with it, for a broker to keep.
+    pub(crate) fn salt_password(
+        self,
+        password: &Secret,
+        iterations: u32,
+    ) -> Result<(Vec<u8>, Vec<u8>)> {
+        let (hash, iterations) = match (self, NonZeroU32::new(iterations)) {
+            (Self::ScramSha256, Some(iterations)) => (Hash::Sha256, iterations),
+            (Self::ScramSha512, Some(iterations)) => (Hash::Sha512, iterations),
+            _ => return Err(Error::config(format!("{self:?} cannot hash {iterations} times"))),
+        };
+        let salt = random_bytes()?;
+        Ok((salt.into(), hash.salted_password(password, &salt, iterations)))
+    }
+}
+
+/// A nonce or a salt.
+fn random_bytes() -> Result<[u8; 24]> {
+    let random = ring::rand::generate(&SystemRandom::new());
+    Ok(random.map_err(|_| failure("the system gave no random numbers"))?.expose())
 }
 
 pub(super) fn credentials(hash: Hash, given: Given) -> Result<Box<dyn Credentials>> {
@@ -57,9 +101,7 @@ impl Scram {
         password: Secret,
         is_delegation_token: bool,
     ) -> Result<Self> {
-        let random = ring::rand::generate::<[u8; 24]>(&SystemRandom::new())
-            .map_err(|_| failure("the system gave no random numbers"))?;
-        let mut scram = Self::with_nonce(hash, username, password, BASE64.encode(random.expose()));
+        let mut scram = Self::with_nonce(hash, username, password, BASE64.encode(random_bytes()?));
         if is_delegation_token {
             scram.greeting.push_str(",tokenauth=true");
         }
@@ -84,13 +126,9 @@ impl Scram {
                 "the broker asks for {iterations} iterations, and {least} to {most} are accepted"
             )));
         }
-        let (stretch, mac) = match self.hash {
-            Hash::Sha256 => (pbkdf2::PBKDF2_HMAC_SHA256, hmac::HMAC_SHA256),
-            Hash::Sha512 => (pbkdf2::PBKDF2_HMAC_SHA512, hmac::HMAC_SHA512),
-        };
+        let mac = self.hash.mac();
         let sign = |key: &[u8], text: &str| hmac::sign(&hmac::Key::new(mac, key), text.as_bytes());
-        let mut salted = vec![0; mac.digest_algorithm().output_len()];
-        pbkdf2::derive(stretch, iterations, &salt, self.password.expose().as_bytes(), &mut salted);
+        let salted = self.hash.salted_password(&self.password, &salt, iterations);
 
         let answer = format!("c=biws,r={nonce}");
         let transcript = format!("{},{message},{answer}", self.greeting);

@@ -44,7 +44,7 @@ impl<T: Nullable> Field for Option<T> {
     }
 }
 
-/// Implements [`Field`] for types that are a big-endian integer on the wire.
+/// Implements [`Field`] for types that are a big-endian number on the wire.
 macro_rules! fixed_width {
     ($($type:ty as $int:ty, $name:literal, $to_int:expr, $from_int:expr;)*) => {$(
         impl Field for $type {
@@ -70,6 +70,7 @@ fixed_width! {
     u16 as u16, "uint16", u16::from, u16::from;
     i32 as i32, "int32", i32::from, i32::from;
     i64 as i64, "int64", i64::from, i64::from;
+    f64 as u64, "float64", f64::to_bits, f64::from_bits;
     bool as u8, "bool", u8::from, |byte| byte != 0;
     ErrorCode as i16, "int16", i16::from, ErrorCode::from;
     u128 as u128, "uuid", |id| id, |id| id;

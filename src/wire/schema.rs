@@ -127,7 +127,7 @@ fn same_tag(member: &Member, field: &Value) -> bool {
 
 fn normal_default(default: &str) -> &str {
     match default {
-        "null" | "" | "\"\"" | "b\"\"" | "false" | "NONE" | "TopicId(0)" => "0",
+        "null" | "" | "\"\"" | "b\"\"" | "false" | "0.0" | "NONE" | "TopicId(0)" => "0",
         "0x7fffffff" => "2147483647",
         other => other,
     }

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use klamm::admin::{Acl, AclFilter, AclOperation, AclResource, ConfigChange, ConfigResource};
+use klamm::admin::{
+    Acl, AclFilter, AclOperation, AclResource, ConfigChange, ConfigResource, Election, QuotaChange,
+    QuotaEntity, ScramCredential, ScramMechanism,
+};
 use klamm::testing::ApiKey;
 use klamm::{ErrorCode, ErrorKind, NewTopic, SeekTo, TopicPartition};
 
@@ -20,9 +23,79 @@ async fn what_is_not_modelled_is_refused_with_the_reason() {
         admin.delete_acls([acl]).await.into_result().err(),
         admin.describe_configs([ConfigResource::Broker(1)]).await.into_result().err(),
         admin.alter_configs([change]).await.into_result().err(),
+        admin.grow_topic_onto(TOPIC, 2, [[1, 2, 3]]).await.err(),
     ] {
         let error = error.unwrap();
         assert!(error.to_string().contains("the test cluster") && !error.is_retriable(), "{error}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_is_not_served_is_named_at_once_also_from_a_spawned_task() {
+    let rig = Rig::new().await;
+    let (admin, started) = (rig.client.admin(), tokio::time::Instant::now());
+    let calls = tokio::spawn(async move {
+        let (one, user) = (|| TopicPartition::new(TOPIC, 0), QuotaEntity::user("app"));
+        let quota = QuotaChange::new(user.clone()).set("producer_byte_rate", 1);
+        [
+            (
+                "AlterPartitionR",
+                admin.reassign_partitions([(one(), [1])]).await.into_result().err(),
+            ),
+            ("AlterPartitionR", admin.cancel_reassignments([one()]).await.into_result().err()),
+            ("ListPartitionR", admin.list_reassignments().await.err()),
+            ("Elect", admin.elect_leaders(Election::Preferred, [one()]).await.into_result().err()),
+            ("DescribeLogDirs", admin.describe_log_dirs([1]).await.into_result().err()),
+            ("ReplicaLogDirs", admin.move_replicas(1, [(one(), "/b")]).await.into_result().err()),
+            ("DescribeClientQuotas", admin.list_quotas().await.err()),
+            ("DescribeClientQuotas", admin.describe_quotas(&user).await.err()),
+            ("AlterClientQuotas", admin.alter_quotas([quota]).await.into_result().err()),
+            ("DescribeUserScram", admin.list_scram_users().await.err()),
+            ("DescribeUserScram", admin.describe_scram_users(["app"]).await.into_result().err()),
+            ("AlterUser", admin.delete_scram_credential("app", ScramMechanism::Sha256).await.err()),
+            ("ListTransactions", admin.list_transactions().await.err()),
+            ("DescribeProducers", admin.describe_producers([one()]).await.into_result().err()),
+            ("DescribeProducers", admin.abort_hanging_transaction(&one(), 0).await.err()),
+        ]
+    });
+    for (request, error) in calls.await.unwrap() {
+        let error = error.unwrap();
+        assert!(error.kind() == ErrorKind::Unsupported && !error.is_retriable(), "{error}");
+        assert!(error.to_string().contains(request) && !error.is_outcome_unknown(), "{error}");
+    }
+    assert!(started.elapsed() < Duration::from_secs(1), "{:?}", started.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn bad_arguments_are_refused_before_anything_is_sent() {
+    let rig = Rig::new().await;
+    let admin = rig.client.admin();
+    let calls = tokio::spawn(async move {
+        let quota = async |value: f64| {
+            let change = QuotaChange::new(QuotaEntity::default_user()).set("a_rate", value);
+            admin.alter_quotas([change]).await.into_result().err()
+        };
+        let user = |password| ScramCredential::new("app", ScramMechanism::Sha512, password);
+        assert!(!format!("{:?}", user("marker-41c7")).contains("marker"));
+        let nowhere = Vec::<Vec<i32>>::new;
+        [
+            ("a_rate of the default user", quota(f64::NAN).await),
+            ("above zero", quota(0.0).await),
+            ("empty", admin.set_scram_credential(user("")).await.err()),
+            ("16384", admin.set_scram_credential(user("secret").iterations(u32::MAX)).await.err()),
+            ("Unknown", admin.delete_scram_credential("app", ScramMechanism::Unknown).await.err()),
+            (
+                "no partition",
+                admin.create_topic(NewTopic::new("new").replicas(nowhere())).await.err(),
+            ),
+            ("no partition", admin.grow_topic_onto(TOPIC, 2, nowhere()).await.err()),
+            ("empty", admin.fence_producer("").await.err()),
+            ("empty", admin.describe_transactions([""]).await.into_result().err()),
+        ]
+    });
+    for (cause, error) in calls.await.unwrap() {
+        let error = error.unwrap();
+        assert!(error.kind() == ErrorKind::Config && error.to_string().contains(cause), "{error}");
     }
 }
 

@@ -1,13 +1,49 @@
-//! Administration of what only Apache Kafka has: streams groups, and brokers' properties.
+//! Administration of what only Apache Kafka has: here streams groups and brokers' properties.
 
-use klamm::admin::{ConfigChange, ConfigResource, ConfigSource, GroupDescription, GroupType};
-use klamm::{Admin, SeekTo, TopicPartition};
+mod replicas;
+mod transactions;
+mod users;
+
+use std::fmt::Debug;
+
+use klamm::admin::{
+    ConfigChange, ConfigResource, ConfigSource, GroupDescription, GroupType, Outcomes,
+};
+use klamm::{Admin, Error, ErrorCode, ErrorKind, SeekTo, TopicPartition};
 use support::{RealKafka, eventually, eventually_some, unique, within};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 const JOIN: i32 = 0;
 const LEAVE: i32 = -1;
+
+/// What one of Apache's tools prints, with single spaces between the columns.
+async fn tool(kafka: &RealKafka, class: &str, arguments: &str) -> String {
+    let class = format!("org.apache.kafka.tools.{class}");
+    let mut command = vec![&class, "--bootstrap-server", kafka.bootstrap()];
+    command.extend(arguments.split(' '));
+    let printed = kafka.tool(&command).await;
+    let lines = printed.lines().map(|line| Vec::from_iter(line.split_whitespace()).join(" "));
+    Vec::from_iter(lines).join("\n")
+}
+
+#[track_caller]
+fn assert_shows(printed: &str, expected: &str) {
+    assert!(printed.contains(expected), "expected {expected:?} in:\n{printed}");
+}
+
+/// The result of a call on one item.
+fn only<K: Ord, T>(outcomes: Outcomes<K, T>) -> klamm::Result<T> {
+    outcomes.into_iter().next().expect("an item").1
+}
+
+/// Asserts a refusal that was not tried until the time ran out.
+#[track_caller]
+fn assert_refused(outcome: klamm::Result<impl Debug>, code: ErrorCode) -> Error {
+    let error = outcome.unwrap_err();
+    assert!(error.code() == Some(code) && error.kind() != ErrorKind::Timeout, "{error}");
+    error
+}
 
 async fn describe(admin: &Admin, group: &str) -> Option<GroupDescription> {
     admin.describe_groups([group]).await.into_result().ok()?.remove(group)
@@ -112,4 +148,16 @@ async fn a_streams_group_is_described_moved_and_deleted() {
     assert_eq!(offsets, [(partitions[1].clone(), 3)].into());
     admin.delete_groups([&group]).await.into_result().unwrap();
     assert_eq!(listed_type(&admin, &group).await, None);
+}
+
+/// Two in one, because a cluster is slow to start.
+#[tokio::test]
+async fn on_a_broker_of_its_own_a_replica_moves_and_a_hanging_transaction_is_aborted() {
+    let kafka = RealKafka::private(&[("transaction.partition.verification.enable", "false")]).await;
+    let dirs = replicas::add_log_dir(&kafka);
+    kafka.restart(1).await;
+    tokio::join!(
+        replicas::a_replica_moves_between_log_dirs(&kafka, dirs),
+        transactions::a_hanging_transaction_is_aborted(&kafka),
+    );
 }

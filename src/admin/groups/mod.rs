@@ -6,18 +6,14 @@ mod share;
 
 use std::collections::BTreeMap;
 
-use futures::future::try_join_all;
-
 pub use offsets::PartitionLag;
 
 use super::dispatch::aim;
-use super::routing::{Access, Peer, Place, Target};
+use super::routing::{Access, Peer, Target};
 use super::{Admin, Outcomes, owned};
-use crate::cluster::Broker;
-use crate::engine::with_retries;
 use crate::error::{Error, ErrorCode, Result};
 use crate::types::TopicPartition;
-use crate::wire::messages::{DeleteGroupsRequest, ListGroupsRequest, ListedGroup};
+use crate::wire::messages::{DeleteGroupsRequest, ListGroupsRequest};
 
 /// The protocol by which a group's members work together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -144,17 +140,13 @@ impl Admin {
     ///
     /// Dropping the future has no effect.
     pub async fn list_groups(&self) -> Result<Vec<GroupListing>> {
-        let attempt = || async {
-            let metadata = self.reader(Place::Anywhere).await?.metadata(Some(Vec::new())).await?;
-            let mut lists = Vec::new();
-            for broker in metadata.cluster.brokers {
-                lists.push(self.groups_of(Broker { id: broker.id, address: broker.address }));
-            }
-            try_join_all(lists).await
+        let ask = |peer: Peer| async move {
+            let response = peer.read(&ListGroupsRequest::default()).await?;
+            Ok(response.error_code.check().map(|()| response.groups))
         };
-        let lists = with_retries(&self.settings, "listing groups", attempt).await?;
+        let groups = self.ask_every_broker("listing groups", ask).await?;
         // While a group moves, two brokers may list it.
-        let groups = lists.into_iter().flatten().map(|it| (it.group_id.clone(), it));
+        let groups = groups.into_iter().map(|it| (it.group_id.clone(), it));
         let listings = BTreeMap::from_iter(groups).into_iter().map(|(id, it)| GroupListing {
             id,
             group_type: GroupType::named(&it.group_type),
@@ -205,19 +197,12 @@ impl Admin {
         let outcomes = self.dispatch(Access::Change, "deleting group", items, ask).await;
         outcomes.confirmed_by(ErrorCode::GROUP_ID_NOT_FOUND)
     }
-
-    async fn groups_of(&self, broker: Broker) -> Result<Vec<ListedGroup>> {
-        let name = format!("broker {}", broker.id);
-        let peer = self.reader(self.place_of(&broker)).await?;
-        let response = peer.read(&ListGroupsRequest::default()).await?;
-        response.error_code.check().map(|()| response.groups).map_err(|error| error.context(name))
-    }
 }
 
 fn coordinator(group: &str) -> Result<Target> {
     match group {
         "" => Err(Error::config("a group's id cannot be empty")),
-        _ => Ok(Target::Coordinator(group.into())),
+        _ => Ok(Target::GroupCoordinator(group.into())),
     }
 }
 

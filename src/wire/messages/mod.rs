@@ -9,11 +9,15 @@ mod group;
 mod group_admin;
 mod offset_admin;
 mod offsets;
+mod partition_admin;
 mod produce;
+mod quotas;
 mod sasl;
+mod scram_admin;
 mod share;
 mod telemetry;
 mod transaction;
+mod transaction_admin;
 
 pub(crate) use acls::*;
 pub(crate) use admin::*;
@@ -24,11 +28,15 @@ pub(crate) use group::*;
 pub(crate) use group_admin::*;
 pub(crate) use offset_admin::*;
 pub(crate) use offsets::*;
+pub(crate) use partition_admin::*;
 pub(crate) use produce::*;
+pub(crate) use quotas::*;
 pub(crate) use sasl::*;
+pub(crate) use scram_admin::*;
 pub(crate) use share::*;
 pub(crate) use telemetry::*;
 pub(crate) use transaction::*;
+pub(crate) use transaction_admin::*;
 
 apis! {
     Produce = 0, 3..=13, flexible from 9:
@@ -77,6 +85,8 @@ apis! {
         AddOffsetsToTxnRequest => AddOffsetsToTxnResponse;
     EndTxn = 26, 0..=5, flexible from 3:
         EndTxnRequest => EndTxnResponse;
+    WriteTxnMarkers = 27, 1..=1, flexible from 1:
+        WriteTxnMarkersRequest => WriteTxnMarkersResponse unthrottled;
     TxnOffsetCommit = 28, 0..=5, flexible from 3:
         TxnOffsetCommitRequest => TxnOffsetCommitResponse;
     DescribeAcls = 29, 1..=3, flexible from 2:
@@ -87,18 +97,40 @@ apis! {
         DeleteAclsRequest => DeleteAclsResponse;
     DescribeConfigs = 32, 1..=4, flexible from 4:
         DescribeConfigsRequest => DescribeConfigsResponse;
+    AlterReplicaLogDirs = 34, 1..=2, flexible from 2:
+        AlterReplicaLogDirsRequest => AlterReplicaLogDirsResponse;
+    DescribeLogDirs = 35, 1..=4, flexible from 2:
+        DescribeLogDirsRequest => DescribeLogDirsResponse;
     SaslAuthenticate = 36, 0..=2, flexible from 2:
         SaslAuthenticateRequest => SaslAuthenticateResponse unthrottled;
     CreatePartitions = 37, 0..=3, flexible from 2:
         CreatePartitionsRequest => CreatePartitionsResponse;
     DeleteGroups = 42, 0..=3, flexible from 2:
         DeleteGroupsRequest => DeleteGroupsResponse;
+    ElectLeaders = 43, 1..=2, flexible from 2:
+        ElectLeadersRequest => ElectLeadersResponse;
     IncrementalAlterConfigs = 44, 0..=1, flexible from 1:
         IncrementalAlterConfigsRequest => IncrementalAlterConfigsResponse;
+    AlterPartitionReassignments = 45, 0..=0, flexible from 0:
+        AlterPartitionReassignmentsRequest => AlterPartitionReassignmentsResponse;
+    ListPartitionReassignments = 46, 0..=0, flexible from 0:
+        ListPartitionReassignmentsRequest => ListPartitionReassignmentsResponse;
     OffsetDelete = 47, 0..=0, flexible from 32767:
         OffsetDeleteRequest => OffsetDeleteResponse;
+    DescribeClientQuotas = 48, 0..=1, flexible from 1:
+        DescribeClientQuotasRequest => DescribeClientQuotasResponse;
+    AlterClientQuotas = 49, 0..=1, flexible from 1:
+        AlterClientQuotasRequest => AlterClientQuotasResponse;
+    DescribeUserScramCredentials = 50, 0..=0, flexible from 0:
+        DescribeUserScramCredentialsRequest => DescribeUserScramCredentialsResponse;
+    AlterUserScramCredentials = 51, 0..=0, flexible from 0:
+        AlterUserScramCredentialsRequest => AlterUserScramCredentialsResponse;
+    DescribeProducers = 61, 0..=0, flexible from 0:
+        DescribeProducersRequest => DescribeProducersResponse;
     DescribeTransactions = 65, 0..=0, flexible from 0:
         DescribeTransactionsRequest => DescribeTransactionsResponse;
+    ListTransactions = 66, 0..=0, flexible from 0:
+        ListTransactionsRequest => ListTransactionsResponse;
     ConsumerGroupHeartbeat = 68, 1..=1, flexible from 0:
         ConsumerGroupHeartbeatRequest => ConsumerGroupHeartbeatResponse;
     ConsumerGroupDescribe = 69, 0..=1, flexible from 0:

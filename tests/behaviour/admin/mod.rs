@@ -6,6 +6,7 @@ mod groups;
 mod offsets;
 mod retries;
 mod topics;
+mod transactions;
 
 use std::fmt::Debug;
 

@@ -36,6 +36,24 @@ async fn a_retry_confirms_only_what_was_asked_for() {
 }
 
 #[tokio::test]
+async fn a_retry_confirms_a_topic_only_on_the_brokers_that_were_asked_for() {
+    let (kafka, proxy, topic) = (Kafka::get().await, Proxy::new(), unique("topic"));
+    let admin = kafka.client_through(&proxy).build().unwrap().admin();
+    let create = async |replicas: [[i32; 2]; 2]| {
+        let lost = proxy.on::<CreateTopicsRequest>().once().lose_reply();
+        let outcome = admin.create_topic(NewTopic::new(&topic).replicas(replicas)).await;
+        assert_eq!(lost.count(), 1);
+        outcome.map_err(|error| error.code())
+    };
+    assert_eq!(create([[3, 1], [2, 3]]).await, Ok(()));
+    assert_eq!(
+        [kafka.replicas(&topic, 0).await, kafka.replicas(&topic, 1).await],
+        [[3, 1], [2, 3]]
+    );
+    assert_eq!(create([[1, 3], [2, 3]]).await, Err(Some(ErrorCode::TOPIC_ALREADY_EXISTS)));
+}
+
+#[tokio::test]
 async fn a_refusal_after_a_lost_reply_leaves_the_outcome_unknown() {
     let (kafka, proxy) = (Kafka::get().await, Proxy::new());
     let (topic, group) = (kafka.topic(1).await, unique("group"));
