@@ -1,5 +1,6 @@
 //! Faults that wait for a request.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
@@ -22,8 +23,17 @@ pub(super) enum Effect {
 struct Trigger {
     request: ApiKey,
     broker: Option<NodeId>,
+    topic: Option<String>,
     to_skip: usize,
     remaining: usize,
+}
+
+impl Trigger {
+    fn suits(&self, request: ApiKey, broker: NodeId, concerns: impl Fn(&str) -> bool) -> bool {
+        self.request == request
+            && self.broker.is_none_or(|only| only == broker)
+            && self.topic.as_deref().is_none_or(concerns)
+    }
 }
 
 #[derive(Debug)]
@@ -33,33 +43,57 @@ struct Rule {
     fired: watch::Sender<usize>,
 }
 
+impl Rule {
+    /// Counts a request that suits it. Returns `false` for one that it lets pass.
+    fn fire(&mut self) -> bool {
+        if self.trigger.to_skip > 0 {
+            self.trigger.to_skip -= 1;
+            return false;
+        }
+        self.trigger.remaining -= 1;
+        self.fired.send_modify(|count| *count += 1);
+        true
+    }
+}
+
 /// The faults that have yet to fire, oldest first.
 #[derive(Debug, Default)]
 pub(super) struct Faults(Arc<Mutex<Vec<Rule>>>);
 
+/// What faults do to one request.
+#[derive(Default)]
+pub(super) struct Fired {
+    pub(super) whole: Option<Effect>,
+    /// The topics whose parts of the request fail, while the rest is carried out.
+    pub(super) failed_topics: BTreeMap<String, ErrorCode>,
+}
+
 impl Faults {
-    /// What is to happen to a request that has just arrived.
-    pub(super) fn fire(&self, request: ApiKey, broker: NodeId) -> Option<Effect> {
-        let mut rules = lock(&self.0);
+    /// What is to happen to a request that has just arrived, and that `concerns` some topics.
+    pub(super) fn fire(
+        &self,
+        request: ApiKey,
+        broker: NodeId,
+        concerns: impl Fn(&str) -> bool,
+    ) -> Fired {
+        let (mut rules, mut fired) = (lock(&self.0), Fired::default());
         rules.retain(|rule| rule.trigger.remaining > 0);
-        for Rule { trigger, effect, fired } in rules.iter_mut() {
-            if trigger.request != request || trigger.broker.is_some_and(|only| only != broker) {
-                continue;
+        for rule in rules.iter_mut().filter(|it| it.trigger.suits(request, broker, &concerns)) {
+            if let (Effect::Fail(code), Some(topic)) = (rule.effect, rule.trigger.topic.clone()) {
+                if !fired.failed_topics.contains_key(&topic) && rule.fire() {
+                    fired.failed_topics.insert(topic, code);
+                }
+            } else if fired.failed_topics.is_empty() && rule.fire() {
+                fired.whole = Some(rule.effect);
+                break;
             }
-            if trigger.to_skip > 0 {
-                trigger.to_skip -= 1;
-                continue;
-            }
-            trigger.remaining -= 1;
-            fired.send_modify(|count| *count += 1);
-            return Some(*effect);
         }
-        None
+        fired
     }
 }
 
 /// Says which requests a fault hits, and then what it does to them. Of several faults that suit a
-/// request, the oldest fires.
+/// request, the oldest fires. If that fails one topic, so do those that fail other topics.
 #[derive(Debug)]
 #[must_use = "nothing happens until an effect, such as `fail`, is chosen"]
 pub struct FaultBuilder<'a> {
@@ -69,12 +103,23 @@ pub struct FaultBuilder<'a> {
 
 impl<'a> FaultBuilder<'a> {
     pub(super) fn new(faults: &'a Faults, request: ApiKey) -> Self {
-        Self { faults, trigger: Trigger { request, broker: None, to_skip: 0, remaining: 1 } }
+        let trigger = Trigger { request, broker: None, topic: None, to_skip: 0, remaining: 1 };
+        Self { faults, trigger }
     }
 
     /// Hits only requests to this broker.
     pub fn broker(mut self, broker: i32) -> Self {
         self.trigger.broker = Some(broker);
+        self
+    }
+
+    /// Hits only requests about this topic, which need not exist yet. [`fail`](Self::fail) then
+    /// spares the request's other topics, while a loss or a delay befalls all of it.
+    ///
+    /// Requests that only concern a group, a transaction or the cluster, such as `Heartbeat` and
+    /// `EndTxn`, are about no topic and are never hit.
+    pub fn topic(mut self, topic: impl Into<String>) -> Self {
+        self.trigger.topic = Some(topic.into());
         self
     }
 
@@ -95,7 +140,8 @@ impl<'a> FaultBuilder<'a> {
         self.times(usize::MAX)
     }
 
-    /// Answers with `code` for everything in the request, and carries out none of it.
+    /// Answers with `code` for everything in the request, or for all of its
+    /// [`topic`](Self::topic), and carries out none of that.
     pub fn fail(self, code: ErrorCode) -> Fault {
         self.add(Effect::Fail(code))
     }

@@ -109,6 +109,23 @@ impl Sessions {
         Ok(Plan { session_id, is_incremental, partitions })
     }
 
+    /// The partitions that a request goes on fetching without naming them.
+    pub(super) fn implied(
+        &self,
+        broker: NodeId,
+        request: &FetchRequest,
+    ) -> impl Iterator<Item = &Key> {
+        let session = self.by_broker.get(&broker).and_then(|it| it.get(&request.session_id));
+        let session = session.filter(|it| it.next_epoch == request.session_epoch);
+        let is_forgotten = |key: &Key| {
+            request.forgotten_topics_data.iter().any(|it| {
+                (&*it.topic, it.topic_id) == (&*key.topic, key.topic_id)
+                    && it.partitions.contains(&key.partition)
+            })
+        };
+        session.into_iter().flat_map(|it| it.entries.keys()).filter(move |key| !is_forgotten(key))
+    }
+
     /// Notes what was read for each partition of the plan, and leaves out what is no news.
     pub(super) fn report(
         &mut self,

@@ -1,7 +1,7 @@
 //! Starting, inspecting and dropping a cluster.
 
 use klamm::testing::{ApiKey, TestCluster};
-use klamm::{ErrorCode, ErrorKind, NewTopic, Record};
+use klamm::{ErrorCode, ErrorKind, NewTopic, Record, TopicPartition};
 use support::eventually;
 use tokio::io::AsyncReadExt;
 use tokio::runtime::Handle;
@@ -101,4 +101,21 @@ async fn dropping_it_ends_its_tasks_and_connections() {
     eventually("the tasks to end", async || tasks() == 0).await;
     assert_eq!(socket.read(&mut [0]).await.unwrap(), 0);
     assert!(!fault.fired().await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stored_record_decodes_or_says_where_it_is() {
+    let rig = Rig::new().await;
+    let binary = Record::new(TOPIC, b"\xff").key("k");
+    rig.producer.send(binary).await.unwrap().await.unwrap();
+    let records = rig.cluster.records(TOPIC).unwrap();
+    assert_eq!(records[0].decode::<Option<&str>, &str>().unwrap(), (None, "first"));
+    assert_eq!(records[1].decode::<String, Vec<u8>>().unwrap(), ("k".into(), vec![0xff]));
+
+    for (record, part) in records.iter().zip(["key", "value"]) {
+        let error = record.decode::<&str, &str>().unwrap_err();
+        assert_eq!((error.kind(), error.offset()), (ErrorKind::Encoding, Some(record.offset())));
+        assert_eq!(error.topic_partition(), Some(&TopicPartition::new(TOPIC, 0)));
+        assert!(error.to_string().starts_with(&format!("the {part} at")), "{error}");
+    }
 }

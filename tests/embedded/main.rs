@@ -8,6 +8,7 @@ mod faults;
 mod paused_clock;
 mod share;
 mod strict;
+mod topic_faults;
 mod transactions;
 
 use klamm::testing::{TestCluster, TestClusterBuilder};

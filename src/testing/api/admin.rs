@@ -24,7 +24,7 @@ impl Serve for CreateTopicsRequest {
                 call.fault?;
                 check_new_partitions(state, total)?;
                 check_named_once(state, &repeated, &topic.name)?;
-                call.permissions.topic(Create, &topic.name)?;
+                call.check_topic(Create, &topic.name)?;
                 state.create_topic(&topic, self.validate_only)
             });
             let result = CreatableTopicResult { name: topic.name, ..Default::default() };
@@ -53,9 +53,9 @@ impl Serve for DeleteTopicsRequest {
             let deleted = call.server.change(|state, _| {
                 call.fault?;
                 check_named_once(state, &repeated, &name)?;
-                call.permissions.topic(Describe, &name)?;
+                call.check_topic(Describe, &name)?;
                 state.topics.get(&name)?;
-                call.permissions.topic(Delete, &name)?;
+                call.check_topic(Delete, &name)?;
                 state.delete_topic(&name)
             });
             let Refusal { code, message } = deleted.err().unwrap_or_default();
@@ -108,7 +108,7 @@ fn configs(
     call.fault?;
     match resource.resource_type {
         TOPIC => {
-            call.permissions.topic(DescribeConfigs, &resource.resource_name)?;
+            call.check_topic(DescribeConfigs, &resource.resource_name)?;
             let topic = &state.topics.get(&resource.resource_name)?.config;
             let own =
                 topic.overrides.iter().map(|(name, it)| config(name, it.clone(), SET_ON_TOPIC));

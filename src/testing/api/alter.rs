@@ -25,7 +25,7 @@ impl Serve for CreatePartitionsRequest {
                 call.fault?;
                 check_new_partitions(state, total)?;
                 check_named_once(state, &repeated, &name)?;
-                call.permissions.topic(Alter, &name)?;
+                call.check_topic(Alter, &name)?;
                 if self.validate_only {
                     return refuse(ErrorCode::INVALID_REQUEST, NO_DRY_RUNS);
                 } else if assignments.is_some_and(|it| !it.is_empty()) {
@@ -77,7 +77,7 @@ fn alter(
     if resource.resource_type != TOPIC {
         return refuse(ErrorCode::INVALID_REQUEST, "the test cluster configures only topics");
     }
-    call.permissions.topic(AlterConfigs, &resource.resource_name)?;
+    call.check_topic(AlterConfigs, &resource.resource_name)?;
     let repeated = repeated(resource.configs.iter().map(|it| it.name.clone()));
     resource.configs.iter().try_for_each(|it| check_named_once(state, &repeated, &it.name))?;
     let topic = state.topics.get_mut(&resource.resource_name)?;

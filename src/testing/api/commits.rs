@@ -3,7 +3,6 @@
 use super::{Call, Serve};
 use crate::admin::AclOperation::{Describe, Read, Write};
 use crate::error::ErrorCode;
-use crate::testing::acls::Permissions;
 use crate::testing::group::{Commit, CommitKind, Commits, Committer};
 use crate::testing::refusal::code_of;
 use crate::testing::state::State;
@@ -81,7 +80,7 @@ impl Serve for TxnOffsetCommitRequest {
                     };
                     let place = (topic.name.as_str(), TopicId::UNKNOWN, it.partition_index);
                     let outcome = allowed
-                        .and(call.permissions.topic(Read, &topic.name))
+                        .and(call.check_topic(Read, &topic.name))
                         .and(admitted)
                         .and_then(|()| store(state, call, group, &sender, place, commit));
                     TxnOffsetCommitResponsePartition {
@@ -136,13 +135,7 @@ impl Serve for OffsetFetchRequest {
                 let group = call.group(state, Describe, &wanted.group_id, now)?;
                 group.admit_offset_fetch(wanted.member_id.as_deref(), wanted.member_epoch)?;
                 let commits = &group.commits;
-                Ok(list(
-                    commits,
-                    &call.permissions,
-                    wanted.topics,
-                    self.require_stable,
-                    partition_fault,
-                ))
+                Ok(list(commits, call, wanted.topics, self.require_stable, partition_fault))
             });
             let error_code = code_of(found.as_ref().map_err(|code| *code));
             let topics = found.unwrap_or_default();
@@ -162,13 +155,13 @@ impl Serve for OffsetFetchRequest {
 /// The offsets of the `wanted` partitions, or of all that have one and that the client may see.
 fn list(
     commits: &Commits,
-    permissions: &Permissions,
+    call: &Call<'_>,
     wanted: Option<Vec<OffsetFetchRequestTopic>>,
     require_stable: bool,
     fault: Option<ErrorCode>,
 ) -> Vec<OffsetFetchResponseTopic> {
     let wanted = wanted.unwrap_or_else(|| {
-        let visible = commits.partitions().filter(|(name, _)| permissions.may_describe(name));
+        let visible = commits.partitions().filter(|(name, _)| call.permissions.may_describe(name));
         let all = visible.map(|(name, partition_indexes)| OffsetFetchRequestTopic {
             name: name.clone(),
             partition_indexes,
@@ -177,7 +170,7 @@ fn list(
     });
     let describe = |topic: &str, partition_index| {
         let is_unstable = require_stable && commits.is_pending(topic, partition_index);
-        let denial = permissions.topic(Describe, topic).err();
+        let denial = call.check_topic(Describe, topic).err();
         let refusal = fault.or(denial).or(is_unstable.then_some(ErrorCode::UNSTABLE_OFFSET_COMMIT));
         let commit = commits.get(topic, partition_index).filter(|_| refusal.is_none());
         OffsetFetchResponsePartition {

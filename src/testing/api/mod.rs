@@ -1,5 +1,6 @@
 //! From the bytes of a request to the bytes of its reply.
 
+mod about;
 mod admin;
 mod alter;
 mod cluster;
@@ -14,14 +15,16 @@ mod share;
 mod share_admin;
 mod transactions;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Weak;
 
 use bytes::{Buf, Bytes};
 use tokio::time::Instant;
 
+use self::about::{About, Subject};
 use super::acls::Permissions;
-use super::faults::Effect;
+use super::faults::{Effect, Fired};
 use super::group::Group;
 use super::server::Server;
 use super::state::State;
@@ -58,6 +61,8 @@ struct Call<'a> {
     permissions: Permissions,
     /// The error that a fault wants in place of every result.
     fault: Result<(), ErrorCode>,
+    /// The errors that faults want in place of one topic's results.
+    failed_topics: BTreeMap<String, ErrorCode>,
 }
 
 impl Call<'_> {
@@ -86,7 +91,15 @@ impl Call<'_> {
     ) -> Result<&'s Topic, ErrorCode> {
         let topic = topics.find(name, id);
         let name = if id.is_known() { &topic?.name } else { name };
-        self.permissions.topic(operation, name).and(topic)
+        self.check_topic(operation, name).and(topic)
+    }
+
+    /// Whether no fault and no ACL keeps the client from `operation` on a topic.
+    fn check_topic(&self, operation: AclOperation, name: &str) -> Result<(), ErrorCode> {
+        match self.failed_topics.get(name) {
+            Some(code) if *code != ErrorCode::NONE => Err(*code),
+            _ => self.permissions.topic(operation, name),
+        }
     }
 
     /// For what names several topics, and fails as a whole.
@@ -99,7 +112,7 @@ impl Call<'_> {
 }
 
 /// A request that the brokers carry out.
-trait Serve: Request {
+trait Serve: Request + About {
     async fn serve(self, call: &Call<'_>) -> Self::Response;
 
     /// `None` if the client waits for the response. Otherwise, what tells that it is a failure.
@@ -231,7 +244,16 @@ pub(super) async fn answer(
     let (key, version, correlation_id, client_id) = take_header(&mut frame)
         .ok_or_else(|| Hangup::Unacceptable("a request has no whole header".into()))?;
     let permissions = server.acls.permissions(&client_id);
-    let call = Call { server, broker, connection, version, client_id, permissions, fault: Ok(()) };
+    let call = Call {
+        server,
+        broker,
+        connection,
+        version,
+        client_id,
+        permissions,
+        fault: Ok(()),
+        failed_topics: BTreeMap::new(),
+    };
     let reply = dispatch(key, call, frame).await?;
     Ok(reply.map(|reply| [correlation_id].into_iter().chain(reply).collect()))
 }
@@ -264,7 +286,11 @@ async fn exchange<R: Serve>(
     let request = reader.tagged_fields(|_, _| Ok(())).and_then(|()| R::read(&mut reader));
     let request = request.map_err(|malformed| unacceptable(&malformed))?;
 
-    let effect = call.server.faults.fire(key, call.broker);
+    let concerns =
+        |topic: &str| request.is_about(&Subject::new(topic, &call.server.state(), &call));
+    let Fired { whole: effect, failed_topics } =
+        call.server.faults.fire(key, call.broker, concerns);
+    call.failed_topics = failed_topics;
     match effect {
         Some(Effect::LoseRequest) => return Err(Hangup::Ordinary),
         Some(Effect::Fail(code)) if code != ErrorCode::NONE => call.fault = Err(code),

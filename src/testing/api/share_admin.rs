@@ -72,6 +72,14 @@ fn offsets(
         let partitions = (0..).zip(&topic.partitions).filter_map(|(index, partition)| {
             let id = (topic.id, index);
             (group.has_place(id) && is_wanted(&topic.name, index)).then(|| {
+                if let Err(error_code) = call.check_topic(Describe, &topic.name) {
+                    let partition_index = index;
+                    return ShareOffsetsPartition {
+                        partition_index,
+                        error_code,
+                        ..Default::default()
+                    };
+                }
                 let queue = group.queue(id, partition, &state.settings, now);
                 ShareOffsetsPartition {
                     partition_index: index,
