@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::header::Attributes;
-use super::{BatchHeader, BatchReader, Compressor, Corruption, Decoder, Sequence, varint};
+use super::{BatchHeader, BatchReader, Compressor, Corruption, Decoder, Run, Sequence, varint};
 use crate::types::{Compression, Header};
 use crate::util::{Buffer, Pool};
 use crate::wire::Segments;
@@ -232,17 +232,33 @@ impl Body {
         [Bytes::copy_from_slice(&header)].into_iter().chain(self.records.iter().cloned()).collect()
     }
 
-    /// Two uncompressed batches with half of the records each, or `None` for a single record.
-    pub(crate) fn halves(&self, pool: &Pool) -> Option<[Self; 2]> {
+    /// Its records, decompressed if need be. A batch that was written here always has them.
+    pub(crate) fn decode(&self, pool: &Pool) -> Option<Run> {
         let batch = self.with_header(&self.header(Sequence::NONE)).into_bytes();
         let mut decoder = Decoder::new(pool.clone(), i32::MAX as usize, false);
-        let run = BatchReader::new(batch, 0, None).next_run(&mut decoder).ok()??;
+        BatchReader::new(batch, 0, None).next_run(&mut decoder).ok()?
+    }
+
+    /// Lends its records to `read`, as they can be written to another batch.
+    pub(crate) fn with_contents<T>(
+        &self,
+        pool: &Pool,
+        read: impl FnOnce(&[Content<'_>]) -> Option<T>,
+    ) -> Option<T> {
+        let run = self.decode(pool)?;
         let headers: Vec<Vec<_>> =
             run.entries().iter().map(|it| run.headers(it).collect()).collect();
         let records: Vec<_> = (run.entries().iter().zip(&headers))
             .map(|(it, headers)| Content::new(run.key(it), run.value(it), headers, it.timestamp))
             .collect();
-        let (first, second) = records.split_at(records.len() / 2);
-        Some([Self::of(first, pool)?, Self::of(second, pool)?])
+        read(&records)
+    }
+
+    /// Two uncompressed batches with half of the records each, or `None` for a single record.
+    pub(crate) fn halves(&self, pool: &Pool) -> Option<[Self; 2]> {
+        self.with_contents(pool, |records| {
+            let (first, second) = records.split_at(records.len() / 2);
+            Some([Self::of(first, pool)?, Self::of(second, pool)?])
+        })
     }
 }

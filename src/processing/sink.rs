@@ -9,7 +9,7 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, Sink};
 use tokio::task::coop;
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::producer::{Delivery, Producer, RecordBuf};
 
 /// The most records from the oldest one without an outcome on. `buffer.memory` does not bound
@@ -117,14 +117,13 @@ impl Sink<RecordBuf> for ProducerSink {
         if self.waiting.is_some() {
             return Err(Error::config("start_send was called on a sink that was not ready"));
         }
-        match self.producer.try_send(record.as_record()) {
-            Err(error)
-                if matches!(error.kind(), ErrorKind::BufferFull | ErrorKind::MetadataPending) =>
-            {
+        let sent = self.producer.send_now(&record.as_record());
+        match sent {
+            Some(sent) => self.track(sent),
+            None => {
                 let producer = self.producer.clone();
                 self.waiting = Some(async move { producer.send(record.as_record()).await }.boxed());
             }
-            sent => self.track(sent),
         }
         self.report()
     }

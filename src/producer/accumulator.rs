@@ -5,7 +5,6 @@
 //! and [settles](Accumulator::handle_response) batches. Any of that changes partitions only. Their
 //! places in the brokers' queues and in the budget are [derived](Machine::derive) from that.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,28 +12,28 @@ use tokio::time::Instant;
 
 use super::broker_queue::{BrokerQueue, Slot};
 use super::budget::{Blocked, Budget};
-use super::chunks::Growth;
 use super::context::Context;
 use super::delivery::Delivery;
+use super::dispatcher::Dispatcher;
+use super::intake::Intake;
 use super::lanes::Directory;
 use super::ledger::{Ledger, Mark};
 use super::partition::{Outgoing, Settled};
 use super::partitioner::Route;
 use super::producer_id::ProducerId;
-use super::queue::{Answer, Rules};
-use super::sizes::Sizes;
+use super::queue::{Answer, BatchId, Rules};
+use super::router::Router;
 use super::survey::Surveyor;
 use super::topic::Topic;
 use super::topic_table::TopicTable;
 use super::transaction::manager::{Batches, TransactionManager};
+use super::unrouted::PartitionerJob;
 use crate::batch::{Content, Sequence};
-use crate::cluster::{Cluster, Creation, Snapshot};
+use crate::cluster::{Cluster, Snapshot};
 use crate::config::Settings;
-use crate::engine::{
-    Due, Engine, Lifecycle, Machine, Operation, Recovery, RetryPolicy, Survey, log,
-};
+use crate::engine::{Due, Engine, Lifecycle, Machine, Operation, Recovery, Survey, log};
 use crate::error::{Error, ErrorKind, Result};
-use crate::health::Cause;
+use crate::health::{Cause, Reason};
 use crate::metrics::{Departure, ProducerMetrics};
 use crate::types::{NodeId, invalid_topic_name};
 use crate::util::Pool;
@@ -45,35 +44,30 @@ pub(super) enum Task {
     Send(NodeId),
     InitProducerId,
     Transact,
+    AskPartitioner(PartitionerJob),
 }
 
 pub(super) struct Accumulator {
     config: Config,
     lifecycle: Lifecycle,
-    metadata: Arc<Snapshot>,
+    router: Router,
     topics: TopicTable,
-    brokers: BTreeMap<NodeId, BrokerQueue>,
-    sizes: Sizes,
+    dispatcher: Dispatcher,
     budget: Budget,
     ledger: Ledger,
     producer_id: ProducerId,
     transaction: Option<TransactionManager>,
     tasks: Vec<Task>,
-    /// No batch expires before this, and no topic is long idle.
+    /// No record expires before this, and no topic is long idle.
     next_sweep: Instant,
 }
 
 /// What never changes.
 struct Config {
-    cluster: Cluster,
-    creation: Creation,
-    retries: RetryPolicy,
     pool: Pool,
-    directory: Arc<Directory>,
     rules: Rules,
     linger: Duration,
     delivery_timeout: Duration,
-    topic_idle: Duration,
     is_gapless: bool,
     started: Instant,
 }
@@ -88,10 +82,9 @@ impl Accumulator {
         });
         Self {
             lifecycle: Lifecycle::new("the producer", common, None),
-            metadata: cluster.snapshot(),
+            router: Router::new(cluster, settings, retries.clone()),
             topics: TopicTable::default(),
-            brokers: BTreeMap::new(),
-            sizes: Sizes::new(producer),
+            dispatcher: Dispatcher::new(producer, retries.clone()),
             budget: Budget::new(*producer.buffer_memory),
             ledger: Ledger::new(),
             producer_id: ProducerId::new(
@@ -102,15 +95,10 @@ impl Accumulator {
             transaction,
             next_sweep: now,
             config: Config {
-                cluster: cluster.clone(),
-                creation: Creation::OnRequest.if_allowed(common),
-                retries,
                 pool,
-                directory: Arc::default(),
                 rules,
                 linger: *producer.linger,
                 delivery_timeout: *producer.delivery_timeout,
-                topic_idle: *producer.metadata_max_idle,
                 is_gapless: *producer.gapless,
                 started: now,
             },
@@ -121,7 +109,7 @@ impl Accumulator {
 
     /// For the records that need no lock.
     pub(super) fn directory(&self) -> &Arc<Directory> {
-        &self.config.directory
+        self.router.directory()
     }
 
     /// Appends any record, or says what it must wait for. `turn` is that of a send that has waited.
@@ -133,46 +121,11 @@ impl Accumulator {
         turn: Option<u64>,
     ) -> Result<Delivery, Blocked> {
         // Another thread may have made room in the lane while this one waited for the lock.
-        if let Some((outcome, index)) = self.config.directory.try_append(topic, route, content) {
+        if let Some((outcome, index)) = self.directory().try_append(topic, route, content) {
             return Ok(Delivery::new(outcome, index, content.timestamp()));
         }
-        let slot = self.route(topic, route, content)?;
-        if let Some(refusal) = self.topics.partition(slot).refusal() {
-            return Err(Blocked::Refused(refusal));
-        }
-        self.seal_if_outgrown(slot, content);
-        let (batch_size, partition) =
-            (self.topics.topic(slot.topic).batch_size(), self.topics.partition_mut(slot));
-        let (record_size, room, size_so_far) = partition.measure(content);
-        let (last_size, batches, memory) =
-            (partition.last_batch_size(), self.ledger.len(), self.budget.limit());
-        let growth = Growth { record_size, size_so_far, last_size, batch_size, batches, memory };
-        let (account, needs_chunk) = (partition.leader(), record_size > room);
-        let available = self.budget.available(account);
-        if self.budget.is_anyone_ahead(account, turn)
-            || (needs_chunk && growth.least_memory() > available)
-        {
-            // Lingering batches hold memory that only sending them frees.
-            self.topics.touch(self.ledger.flush(Departure::Crowded));
-            self.ledger.metrics.blocked_sends += u64::from(turn.is_none());
-            return Err(Blocked::Memory { account, bytes: growth.least_memory() });
-        }
-        if size_so_far == 0 {
-            self.begin_batch(slot, content);
-        }
-        let chunk = needs_chunk.then(|| growth.take_chunk(&self.config.pool, available));
-        let partition = self.topics.partition_mut(slot);
-        let delivery = partition.append(content, chunk);
-        if partition.open_size() >= batch_size {
-            partition.seal(Departure::Full, batch_size, &mut self.ledger);
-        }
-        let keyless_bytes = if route == Route::Sticky { record_size } else { 0 };
-        self.topics.topic_mut(slot.topic).open_lane(
-            slot.partition,
-            keyless_bytes,
-            &self.config.directory,
-        );
-        Ok(delivery)
+        let index = self.known_topic(topic)?;
+        self.intake().append(index, route, content, turn)
     }
 
     /// For a custom partitioner, which must not run under the lock. Asks for it if it is not known.
@@ -180,57 +133,44 @@ impl Accumulator {
         self.known_topic(topic).map(|index| self.topics.topic(index).partition_count())
     }
 
-    fn route(&mut self, topic: &str, route: Route, content: &Content<'_>) -> Result<Slot, Blocked> {
-        let index = self.known_topic(topic)?;
-        let topic = self.topics.topic_mut(index);
-        let partition = match route {
-            Route::Sticky => topic
-                .sticky_partition(content, |node| would_wait(&self.config, &self.brokers, node)),
-            _ => route.partition(topic.partition_count()),
-        };
-        if let Some(partition) = partition {
-            return Ok(Slot { topic: index, partition });
-        }
-        let moved = if route == Route::Sticky { topic.move_sticky_partition() } else { None };
-        let Some((left, next)) = moved else {
-            self.request_metadata(index);
-            return Err(Blocked::Metadata);
-        };
-        // No further record would come to find that batch full, and end its linger.
-        self.seal_if_outgrown(Slot { topic: index, partition: left }, content);
-        Ok(Slot { topic: index, partition: next })
+    /// As [`Router::obstacle`], for a send that is blocked by metadata.
+    pub(super) fn obstacle(&mut self, topic: &str, partition: Option<i32>) -> Option<Error> {
+        self.router.obstacle(self.topics.find(topic)?.1, partition, Instant::now())
     }
 
-    /// The index of a topic whose partitions are known, if records are still taken.
-    fn known_topic(&mut self, name: &str) -> Result<usize, Blocked> {
+    /// The index of a topic, if it still takes records.
+    fn open_topic(&mut self, name: &str) -> Result<usize, Blocked> {
         if let Some(refusal) = self.refusal() {
             return Err(Blocked::Refused(refusal));
         }
-        let index = match self.topics.find(name) {
-            Some((index, topic)) if topic.partition_count() > 0 => return Ok(index),
-            Some((index, _)) => index,
-            None => match invalid_topic_name(name) {
-                Some(problem) => return Err(Blocked::Refused(Error::config(problem))),
-                None => {
-                    self.topics.insert(Topic::new(name.into(), self.sizes.batch(), Instant::now()))
-                }
-            },
-        };
-        self.request_metadata(index);
-        // Another handle of the client may be keeping it fresh, so that no news need come.
-        let latest = self.config.cluster.snapshot();
-        if latest.topics.contains_key(name) {
-            self.handle_metadata(latest, Instant::now());
-            self.derive();
-            return self.refusal().map_or(Ok(index), |refusal| Err(Blocked::Refused(refusal)));
+        if let Some((index, topic)) = self.topics.find(name) {
+            return topic.refusal().map_or(Ok(index), |it| Err(Blocked::Refused(it.clone())));
         }
-        Err(Blocked::Metadata)
+        if let Some(problem) = invalid_topic_name(name) {
+            return Err(Blocked::Refused(Error::config(problem)));
+        }
+        Ok(self.topics.insert(Topic::new(
+            name.into(),
+            self.dispatcher.batch_size(),
+            Instant::now(),
+        )))
     }
 
-    fn request_metadata(&mut self, index: usize) {
-        let (topic, config) = (self.topics.topic_mut(index), &self.config);
-        topic.note_use(Instant::now());
-        topic.request_metadata(|name| config.cluster.watch_topic(name, config.creation));
+    /// The same, if its partitions are known.
+    fn known_topic(&mut self, name: &str) -> Result<usize, Blocked> {
+        let index = self.open_topic(name)?;
+        if self.topics.topic(index).partition_count() > 0 {
+            return Ok(index);
+        }
+        self.router.request_metadata(self.topics.topic_mut(index));
+        // Another handle of the client may be keeping it fresh, so that no news need come.
+        let latest = self.router.cluster().snapshot();
+        if !latest.topics.contains_key(name) {
+            return Err(Blocked::Metadata);
+        }
+        self.handle_metadata(latest, Instant::now());
+        self.derive();
+        self.open_topic(name)
     }
 
     /// Why no records are taken: for good once it is closed, or else until the next transaction.
@@ -239,41 +179,86 @@ impl Accumulator {
         self.lifecycle.check_running().err().or_else(failure)
     }
 
-    fn seal_if_outgrown(&mut self, slot: Slot, content: &Content<'_>) {
-        let batch_size = self.topics.topic(slot.topic).batch_size();
-        if self.topics.partition_mut(slot).would_outgrow(batch_size, content) {
-            self.topics.partition_mut(slot).seal(Departure::Full, batch_size, &mut self.ledger);
-        }
-    }
-
-    fn begin_batch(&mut self, slot: Slot, first: &Content<'_>) {
-        let now = Instant::now();
-        let id = self.ledger.begin_batch(slot, now);
-        if self.budget.is_anyone_waiting() {
-            // They ended the linger of all older batches, and need this one's memory too.
-            self.topics.touch(self.ledger.flush(Departure::Crowded));
-        }
-        self.topics.topic_mut(slot.topic).note_use(now);
-        let partition = self.topics.partition_mut(slot);
-        partition.begin_batch(id, first, now);
-        if let Some(transaction) = &mut self.transaction {
-            transaction.include(partition.name(), now);
-        }
-        if partition.leader().is_none() {
-            self.request_metadata(slot.topic);
-        }
-    }
-
-    /// As [`Topic::handle_overshoot`].
-    pub(super) fn handle_overshoot(&mut self, topic: &str, error: Error, now: Instant) -> Error {
-        match self.topics.find(topic) {
-            Some((_, topic)) => topic.handle_overshoot(error, &self.config.retries, now),
-            None => error,
+    fn intake(&mut self) -> Intake<'_> {
+        Intake {
+            topics: &mut self.topics,
+            budget: &mut self.budget,
+            ledger: &mut self.ledger,
+            transaction: self.transaction.as_mut(),
+            router: &self.router,
+            dispatcher: &self.dispatcher,
+            pool: &self.config.pool,
         }
     }
 
     pub(super) fn budget_mut(&mut self) -> &mut Budget {
         &mut self.budget
+    }
+
+    // Unrouted records
+
+    /// As [`Intake::queue_unrouted`], for a record that is blocked by metadata.
+    pub(super) fn queue_unrouted(
+        &mut self,
+        topic: &str,
+        route: Option<Route>,
+        content: &Content<'_>,
+    ) -> Result<Delivery, Blocked> {
+        let index = self.open_topic(topic)?;
+        self.intake().queue_unrouted(index, route, content)
+    }
+
+    /// Takes in what the custom partitioner made of a topic's unrouted records.
+    pub(super) fn handle_routes(
+        &mut self,
+        topic: &str,
+        routes: &[(BatchId, Result<Route>)],
+        now: Instant,
+    ) {
+        let Some((index, _)) = self.topics.find(topic) else { return };
+        for (id, route) in routes {
+            if let Err(error) = route {
+                self.fail_unrouted(index, *id, error);
+            }
+        }
+        let chosen = routes.iter().filter_map(|(id, route)| Some((*id, *route.as_ref().ok()?)));
+        self.topics.topic_mut(index).unrouted_mut().finish_job(chosen);
+        self.advance_unrouted(index, now);
+        self.budget.wake_those_awaiting_metadata();
+    }
+
+    /// Moves a topic's unrouted records to their partitions, as far as those are known.
+    fn advance_unrouted(&mut self, index: usize, now: Instant) {
+        let topic = self.topics.topic(index);
+        for (id, route) in topic.unrouted().routable(topic.partition_count()) {
+            self.intake().move_unrouted(index, id, route);
+            // The next one's chunk must fit the memory that is really left.
+            self.refile();
+        }
+        let topic = self.topics.topic_mut(index);
+        self.tasks.extend(topic.take_partitioner_job().map(Task::AskPartitioner));
+        for (id, error) in self.router.judge_unrouted(topic, now) {
+            self.fail_unrouted(index, id, &error);
+        }
+    }
+
+    fn fail_unrouted(&mut self, index: usize, id: BatchId, error: &Error) {
+        if !self.intake().fail_unrouted(index, id, error.clone()) {
+            return;
+        }
+        let topic = self.topics.topic_mut(index);
+        topic.note_unrouted_failure(error);
+        if error.is_fatal() {
+            self.end(error.clone());
+        } else if let Some(transaction) = &mut self.transaction {
+            transaction.fail(error.clone().context(format_args!("topic {}", topic.name())));
+        } else if self.config.is_gapless {
+            let later = topic.unrouted().iter().map(|it| it.header.id).filter(|it| *it > id);
+            let (later, stopped) = (Vec::from_iter(later), topic.stop(error));
+            for id in later {
+                self.intake().fail_unrouted(index, id, stopped.clone());
+            }
+        }
     }
 
     // The handle
@@ -319,14 +304,20 @@ impl Accumulator {
 
     /// What is keeping the oldest record from being written, as far as is known.
     pub(super) fn oldest_cause(&self) -> Option<Error> {
-        Some(self.surveyor().explain(self.topics.partition(self.ledger.oldest()?.0)).into_error())
+        let reason = match (self.ledger.oldest(), self.ledger.oldest_unrouted()) {
+            (batch, Some((_, topic, queued))) if batch.is_none_or(|(_, begun)| queued < begun) => {
+                self.surveyor().explain_unrouted(self.topics.topic(topic))
+            }
+            (batch, _) => self.surveyor().explain(self.topics.partition(batch?.0)),
+        };
+        Some(reason.into_error())
     }
 
     fn surveyor(&self) -> Surveyor<'_> {
         Surveyor {
-            cluster: &self.config.cluster,
-            metadata: &self.metadata,
-            brokers: &self.brokers,
+            cluster: self.router.cluster(),
+            metadata: self.router.metadata(),
+            dispatcher: &self.dispatcher,
             producer_id: &self.producer_id,
             transaction: self.transaction.as_ref(),
             linger: self.config.linger,
@@ -348,28 +339,28 @@ impl Accumulator {
     pub(super) fn batches(&self) -> Batches {
         Batches {
             are_unresolved: !self.ledger.is_empty(),
-            are_in_flight: self.brokers.values().any(BrokerQueue::has_requests_in_flight),
+            are_in_flight: self.dispatcher.has_requests_in_flight(),
         }
     }
 
     // Senders
 
     pub(super) fn metadata(&self) -> &Snapshot {
-        &self.metadata
+        self.router.metadata()
     }
 
     pub(super) fn connect_due(&self, node: NodeId) -> Due {
-        let has_batches = self.brokers.get(&node).is_some_and(|queue| !queue.is_empty());
-        Due::now_if(has_batches && self.metadata.brokers.contains_key(&node))
+        let has_batches = self.dispatcher.queue(node).is_some_and(|queue| !queue.is_empty());
+        Due::now_if(has_batches && self.metadata().brokers.contains_key(&node))
     }
 
     pub(super) fn handle_connect(&mut self, node: NodeId, failure: Option<&Error>, now: Instant) {
-        let is_leader = self.budget.is_leader(node);
-        self.broker(node).handle_connect(failure.filter(|_| is_leader), now);
+        let failure = failure.filter(|_| self.budget.is_leader(node));
+        self.dispatcher.handle_connect(node, failure, now);
     }
 
     pub(super) fn send_due(&self, node: NodeId) -> Due {
-        let queue = self.brokers.get(&node).filter(|_| self.first_sequence().is_some());
+        let queue = self.dispatcher.queue(node).filter(|_| self.first_sequence().is_some());
         queue.map_or(Due::Never, BrokerQueue::due)
     }
 
@@ -383,46 +374,18 @@ impl Accumulator {
     /// The batches for one request to `node`, sorted by partition. Without a linger, those that come
     /// next grow for up to `spacing`.
     pub(super) fn drain(&mut self, node: NodeId, spacing: Duration, now: Instant) -> Vec<Outgoing> {
-        let (Some(first), Some(queue)) = (self.first_sequence(), self.brokers.get(&node)) else {
-            return Vec::new();
-        };
-        let (rules, request_size) = (self.config.rules, self.sizes.request(queue.useful_size()));
-        let (mut room, mut chosen) = (request_size, Vec::new());
-        for slot in queue.ready(now) {
-            let partition = self.topics.partition_mut(slot);
-            let Some(next) = partition.queue().next(node, &rules) else { continue };
-            let (open, closed_size) = (next.is_open().then_some(next.header.id), next.closed_size);
-            let size = closed_size.unwrap_or_else(|| partition.open_size());
-            // The first always fits: half of a split batch can, by its timestamps, outgrow the whole.
-            let Some(left) = room.checked_sub(size.min(request_size)) else { break };
-            room = left;
-            chosen.push((slot, open));
-        }
-        chosen.sort_unstable();
+        let Some(first) = self.first_sequence() else { return Vec::new() };
+        let chosen = self.dispatcher.choose(node, &mut self.topics, &mut self.ledger, now);
         let mut batches = Vec::with_capacity(chosen.len());
-        for (slot, open) in chosen {
-            let batch_size = self.topics.topic(slot.topic).batch_size();
+        for slot in chosen {
             let partition = self.topics.partition_mut(slot);
-            if let Some(id) = open {
-                let unflushed = if self.config.linger.is_zero() {
-                    Departure::Ready
-                } else {
-                    Departure::Lingered
-                };
-                partition.seal(
-                    self.ledger.flush_reason(id).unwrap_or(unflushed),
-                    batch_size,
-                    &mut self.ledger,
-                );
-            }
-            match partition.send(slot, first, &rules, &mut self.ledger, now) {
+            match partition.send(slot, first, &self.config.rules, &mut self.ledger, now) {
                 Some(batch) => batches.push(batch),
                 None => self.producer_id.discard(),
             }
         }
         if !batches.is_empty() {
-            let let_grow_until = self.config.linger.is_zero().then(|| now + spacing);
-            self.broker(node).request_sent(let_grow_until);
+            self.dispatcher.request_sent(node, now + spacing);
         }
         batches
     }
@@ -464,9 +427,7 @@ impl Accumulator {
                 Settled::Failed(error) => self.handle_failure(slot, &error, Cause::Failing),
             }
         }
-        self.broker(node).request_settled(useful_size);
-        let useful = self.brokers.values().map(BrokerQueue::useful_size).max().unwrap_or(0);
-        if let Some(batch_size) = self.sizes.follow(useful) {
+        if let Some(batch_size) = self.dispatcher.request_settled(node, useful_size) {
             self.topics.iter_mut().for_each(|topic| topic.resize(batch_size));
         }
     }
@@ -483,13 +444,6 @@ impl Accumulator {
             }
             _ => {}
         }
-    }
-
-    fn broker(&mut self, node: NodeId) -> &mut BrokerQueue {
-        self.brokers.entry(node).or_insert_with(|| {
-            self.tasks.push(Task::Send(node));
-            BrokerQueue::new(self.config.retries.start())
-        })
     }
 
     // Failures
@@ -516,55 +470,51 @@ impl Accumulator {
 
     /// Returns how many records were left.
     fn fail_all(&mut self, reason: &Error) -> u64 {
+        let with_cause = |cause: Reason| match reason.kind() {
+            ErrorKind::Timeout => reason.clone().caused_by(cause.into_error()),
+            _ => reason.clone(),
+        };
         let mut records = 0;
         while let Some((slot, _)) = self.ledger.oldest() {
-            let error = match self.oldest_cause() {
-                Some(cause) if reason.kind() == ErrorKind::Timeout => {
-                    reason.clone().caused_by(cause)
-                }
-                _ => reason.clone(),
-            };
+            let error = with_cause(self.surveyor().explain(self.topics.partition(slot)));
             let failed = self.topics.partition_mut(slot).fail_first(&error, &mut self.ledger);
             records += u64::from(failed.expect("an unresolved batch is in its queue"));
+        }
+        while let Some((id, index, _)) = self.ledger.oldest_unrouted() {
+            let error = with_cause(self.surveyor().explain_unrouted(self.topics.topic(index)));
+            assert!(self.intake().fail_unrouted(index, id, error), "it is in its topic");
+            records += 1;
         }
         records
     }
 
-    fn expire_batches(&mut self, now: Instant) {
+    /// Fails what has used up `delivery.timeout.ms`, and returns when that can next happen.
+    fn expire_records(&mut self, now: Instant) -> Instant {
         let limit = self.config.delivery_timeout;
-        while let Some((slot, _)) =
-            self.ledger.oldest().filter(|(_, created)| now >= *created + limit)
-        {
+        let timeout = |reason: Reason| {
             let message = format_args!("delivery.timeout.ms ({limit:?}) passed");
+            Error::timeout(message, Some(reason.into_error()))
+        };
+        while let Some((slot, created)) = self.ledger.oldest()
+            && now >= created + limit
+        {
             let reason = self.surveyor().explain(self.topics.partition(slot));
-            let (cause, error) = (reason.cause, Error::timeout(message, Some(reason.into_error())));
+            let (cause, error) = (reason.cause, timeout(reason));
             self.topics.partition_mut(slot).fail_first(&error, &mut self.ledger);
             self.handle_failure(slot, &error, cause);
         }
+        while let Some((id, index, created)) = self.ledger.oldest_unrouted()
+            && now >= created + limit
+        {
+            let error = timeout(self.surveyor().explain_unrouted(self.topics.topic(index)));
+            self.fail_unrouted(index, id, &error);
+        }
+        // What begins later expires later, so no send has to wake the driver.
+        let batch = self.ledger.oldest().map_or(now, |(_, created)| created);
+        self.ledger.oldest_unrouted().map_or(batch, |(.., created)| created.min(batch)) + limit
     }
 
     // Metadata
-
-    fn route_topic(&mut self, index: usize, now: Instant) {
-        let (Config { rules, retries, .. }, metadata) = (&self.config, self.metadata.clone());
-        self.topics.topic_mut(index).begin_routing(&metadata, (rules, self.sizes.batch()), retries);
-        for partition in 0..self.topics.topic(index).partitions().len() {
-            let slot = Slot { topic: index, partition };
-            let leader = metadata.leader(self.topics.partition(slot).name());
-            if !self.topics.partition(slot).has_leader(leader.as_ref().ok().copied()) {
-                self.topics.partition_mut(slot).set_leader(leader.as_ref().ok().copied());
-            }
-            match leader {
-                Err(_) if self.topics.partition(slot).queue().len() == 0 => {}
-                Err(error) if Recovery::of(Operation::FindLeader, &error).is_retry() => {
-                    self.topics.partition_mut(slot).handle_no_leader(&error, now)
-                }
-                Err(error) => self.fail_partition(slot, &error),
-                Ok(_) => {}
-            }
-        }
-        self.topics.topic_mut(index).finish_routing();
-    }
 
     /// Another cluster may have given this producer's id to someone else, and would then discard
     /// its records as that producer's duplicates.
@@ -581,29 +531,17 @@ impl Accumulator {
         self.topics.touch(self.ledger.slots());
     }
 
-    /// Lets go of an idle topic's leaders, and of the topic unless something in it is still needed.
+    /// Removes an idle topic, unless something in it is still needed.
     ///
     /// If it is used again, its sequences start from zero. Brokers would take those for duplicates
     /// under an epoch that they have seen, so later partitions begin at a higher one.
     fn forget_topic(&mut self, index: usize) {
-        for partition in 0..self.topics.topic(index).partitions().len() {
-            self.topics.partition_mut(Slot { topic: index, partition }).set_leader(None);
-        }
-        self.refile();
-        let (partitions, Some(first)) =
-            (self.topics.topic(index).partitions(), self.first_sequence())
-        else {
+        let (topic, Some(first)) = (self.topics.topic(index), self.first_sequence()) else {
             return;
         };
-        let sequences = partitions.iter().filter_map(|it| it.queue().next_sequence());
-        let current = sequences.filter(|it| {
-            it.producer_id == first.producer_id && it.producer_epoch >= first.producer_epoch
-        });
-        let used = current.max_by_key(|it| it.producer_epoch);
+        let used = topic.newest_sequence(first);
         // Only the coordinator can raise a transactional producer's epoch.
-        if !partitions.iter().all(|it| it.is_unused())
-            || (used.is_some() && self.transaction.is_some())
-        {
+        if !topic.is_unused() || (used.is_some() && self.transaction.is_some()) {
             return;
         }
         if let Some(used) = used {
@@ -625,20 +563,7 @@ impl Accumulator {
             if (old.leader, old.held) != (new.leader, new.held) {
                 self.budget.transfer((old.leader, old.held), (new.leader, new.held));
             }
-            if (old.leader, old.readiness) == (new.leader, new.readiness) {
-                continue;
-            }
-            if let Some(node) = old.leader {
-                let is_leader = self.budget.is_leader(node);
-                let queue = self.broker(node);
-                old.readiness.into_iter().for_each(|readiness| queue.remove(slot, readiness));
-                if !is_leader {
-                    queue.relieve();
-                }
-            }
-            if let Some(queue) = new.leader.map(|node| self.broker(node)) {
-                new.readiness.into_iter().for_each(|readiness| queue.add(slot, readiness));
-            }
+            self.dispatcher.refile(slot, (old, new), &self.budget);
         }
     }
 
@@ -657,7 +582,7 @@ impl Accumulator {
     }
 
     fn producer_id_due(&self) -> Due {
-        self.producer_id.request_due(!self.brokers.is_empty(), !self.ledger.is_empty())
+        self.producer_id.request_due(self.dispatcher.has_brokers(), self.ledger.batch_count() > 0)
     }
 }
 
@@ -671,15 +596,21 @@ impl Machine for Accumulator {
     }
 
     fn handle_metadata(&mut self, metadata: Arc<Snapshot>, now: Instant) {
-        let earlier = std::mem::replace(&mut self.metadata, metadata);
-        if self.metadata.has_left_cluster_of(&earlier) {
+        if self.router.adopt(metadata) {
             self.leave_cluster();
         }
-        let stale = self.topics.iter().filter(|(_, topic)| !topic.is_routed_by(&self.metadata));
-        let stale = Vec::from_iter(stale.map(|(index, _)| index));
-        stale.iter().for_each(|index| self.route_topic(*index, now));
+        let stale = self.router.stale_topics(&self.topics);
+        for &index in &stale {
+            for (slot, error) in
+                self.router.route(&mut self.topics, index, self.dispatcher.batch_size(), now)
+            {
+                self.fail_partition(slot, &error);
+            }
+            self.advance_unrouted(index, now);
+            self.topics.topic_mut(index).finish_routing();
+        }
         if !stale.is_empty() {
-            self.config.directory.publish(self.topics.lanes());
+            self.router.publish(&self.topics);
         }
         // Those that still lack something will ask again.
         self.budget.wake_those_awaiting_metadata();
@@ -688,7 +619,7 @@ impl Machine for Accumulator {
     fn poll_timeout(&self) -> Due {
         Due::At(self.next_sweep)
             .min(self.producer_id_due())
-            .min(Due::now_if(!self.tasks.is_empty()))
+            .min(Due::now_if(!self.tasks.is_empty() || self.dispatcher.lacks_a_sender()))
     }
 
     fn handle_timeout(&mut self, now: Instant) {
@@ -699,25 +630,18 @@ impl Machine for Accumulator {
         if now < self.next_sweep {
             return;
         }
-        self.expire_batches(now);
-        if let Some(cutoff) = now.checked_sub(self.config.topic_idle) {
-            self.topics.iter_mut().for_each(|topic| topic.expire(cutoff));
-        }
-        let idle = self.topics.iter().filter(|(_, topic)| !topic.is_watched());
-        for index in Vec::from_iter(idle.map(|(index, _)| index)) {
-            self.forget_topic(index);
-        }
-        self.config.directory.publish(self.topics.lanes());
+        let expiry = self.expire_records(now);
+        let idle = self.router.expire(&mut self.topics, now);
+        self.refile();
+        idle.into_iter().for_each(|index| self.forget_topic(index));
+        self.router.publish(&self.topics);
         self.config.pool.sweep(now);
-        // A batch that begins later expires later, so no send has to wake the driver.
-        let expiry =
-            self.ledger.oldest().map_or(now, |(_, created)| created) + self.config.delivery_timeout;
         self.next_sweep =
-            expiry.min(now + self.config.topic_idle / 2).max(now + Duration::from_millis(1));
+            expiry.min(self.router.next_expiry(now)).max(now + Duration::from_millis(1));
     }
 
     fn poll_task(&mut self) -> Option<Task> {
-        self.tasks.pop()
+        self.tasks.pop().or_else(|| self.dispatcher.poll_new_sender().map(Task::Send))
     }
 
     fn survey(&mut self, survey: &mut Survey<'_>) {
@@ -736,8 +660,8 @@ impl Machine for Accumulator {
         }
         // A transaction that has failed leaves no batch open, so that needs no bar.
         match self.lifecycle.is_running() {
-            true => self.config.directory.bar(self.budget.crowded_accounts()),
-            false => self.config.directory.bar_all(),
+            true => self.directory().bar(self.budget.crowded_accounts()),
+            false => self.directory().bar_all(),
         }
         let is_in_transaction = self.transaction.as_ref().is_some_and(TransactionManager::is_open);
         if self.lifecycle.is_closing() && self.ledger.is_empty() && !is_in_transaction {
@@ -765,9 +689,4 @@ impl Machine for Accumulator {
             );
         }
     }
-}
-
-/// Whether a batch for `node` could not leave now, even if it were closed.
-fn would_wait(config: &Config, brokers: &BTreeMap<NodeId, BrokerQueue>, node: NodeId) -> bool {
-    !config.linger.is_zero() || brokers.get(&node).is_none_or(BrokerQueue::has_requests_in_flight)
 }

@@ -1,16 +1,17 @@
 //! One record's way into the accumulator: checks, the choice of a route, and waiting.
 
+use std::ops::DerefMut;
+
 use tokio::time::Instant;
 
-use super::accumulator::Shared;
+use super::accumulator::{Accumulator, Shared};
 use super::budget::{Blocked, Turn};
 use super::delivery::Delivery;
-use super::partitioner::{PartitionQuery, Route};
+use super::partitioner::Route;
 use super::record::Record;
 use crate::batch::Content;
 use crate::cluster::Urgency;
 use crate::error::{Error, ErrorKind, Result};
-use crate::types::TopicPartition;
 use crate::util::unix_millis;
 
 pub(super) struct Admission<'a> {
@@ -19,7 +20,11 @@ pub(super) struct Admission<'a> {
     content: Content<'a>,
     /// `None` until the custom partitioner has been asked.
     route: Option<Route>,
+    /// Shown the record's delivery under the accumulator's lock, and so before it can have an outcome.
+    watch: Option<&'a mut Watch<'a>>,
 }
+
+type Watch<'a> = dyn FnMut(&Delivery) + Send + 'a;
 
 impl<'a> Admission<'a> {
     #[inline(always)]
@@ -31,7 +36,15 @@ impl<'a> Admission<'a> {
             None if shared.partitioner.is_some() => None,
             None => Some(Route::by_key(record.key, *shared.settings.producer.key_hash)),
         };
-        Self { shared, record, content, route }
+        Self { shared, record, content, route, watch: None }
+    }
+
+    pub(super) fn watched(
+        shared: &'a Shared,
+        record: &'a Record<'a>,
+        watch: &'a mut Watch<'a>,
+    ) -> Self {
+        Self { watch: Some(watch), ..Self::new(shared, record) }
     }
 
     #[cold]
@@ -66,7 +79,7 @@ impl<'a> Admission<'a> {
             || self.record.partition.is_some_and(i32::is_negative)
     }
 
-    /// Appends the record if its lane has room.
+    /// Appends the record if its lane has room. Its watch is not told.
     #[inline]
     pub(super) fn try_lane(&self) -> Option<Delivery> {
         let route = self.route.filter(|_| !self.is_hopeless())?;
@@ -83,10 +96,44 @@ impl<'a> Admission<'a> {
         }
         let was_unrouted = self.route.is_none();
         let route = self.route()?;
-        if was_unrouted && let Some(delivery) = self.try_lane() {
-            return Ok(delivery);
+        if was_unrouted || self.watch.is_some() {
+            let _locked = self.watch.is_some().then(|| self.shared.peek());
+            if let Some(delivery) = self.try_lane() {
+                return Ok(self.queued(delivery));
+            }
         }
-        self.shared.lock().append(self.record.topic, route, &self.content, None)
+        let mut accumulator = self.shared.lock();
+        let delivery = accumulator.append(self.record.topic, route, &self.content, None)?;
+        Ok(self.queued(delivery))
+    }
+
+    /// Queues the record without waiting, even if its partition cannot be known yet.
+    #[inline(never)]
+    pub(super) fn queue_now(&mut self) -> Result<Delivery> {
+        let queued = match self.try_now() {
+            Err(Blocked::Metadata) => self.queue_unrouted(),
+            other => other,
+        };
+        queued.map_err(|blocked| self.refusal(blocked))
+    }
+
+    fn queue_unrouted(&mut self) -> Result<Delivery, Blocked> {
+        let topic = self.record.topic;
+        let (mut accumulator, appended) = self.append(None);
+        let Err(Blocked::Metadata) = appended else { return appended };
+        let obstacle = accumulator.obstacle(topic, self.record.partition);
+        if let Some(lasting) = obstacle.filter(|error| !error.is_retriable()) {
+            return Err(Blocked::Refused(lasting.context(self.not_sent())));
+        }
+        let delivery = accumulator.queue_unrouted(topic, self.route, &self.content)?;
+        Ok(self.queued(delivery))
+    }
+
+    fn queued(&mut self, delivery: Delivery) -> Delivery {
+        if let Some(watch) = &mut self.watch {
+            watch(&delivery);
+        }
+        delivery
     }
 
     fn route(&mut self) -> Result<Route, Blocked> {
@@ -97,29 +144,18 @@ impl<'a> Admission<'a> {
     }
 
     fn ask_partitioner(&self) -> Result<Route, Blocked> {
-        let partition_count = match self.shared.directory.partition_count(self.record.topic) {
-            Some(count) => count as i32,
-            None => self.shared.lock().partition_count(self.record.topic)? as i32,
+        let count = match self.shared.directory.partition_count(self.record.topic) {
+            Some(count) => count,
+            None => self.shared.lock().partition_count(self.record.topic)?,
         };
-        let query = PartitionQuery { record: self.record, partition_count };
-        match self.shared.partitioner.as_ref().and_then(|partitioner| partitioner.partition(&query))
-        {
-            None => Ok(Route::by_key(self.record.key, *self.shared.settings.producer.key_hash)),
-            Some(chosen) if (0..partition_count).contains(&chosen) => {
-                Ok(Route::Fixed(chosen.cast_unsigned()))
-            }
-            Some(chosen) => {
-                let error = Error::config(format!(
-                    "the partitioner chose partition {chosen} of {partition_count}"
-                ));
-                Err(Blocked::Refused(error.context(self.not_sent())))
-            }
-        }
+        let hash = *self.shared.settings.producer.key_hash;
+        Route::chosen_by(self.shared.partitioner.as_deref(), self.record, count, hash)
+            .map_err(|error| Blocked::Refused(error.context(self.not_sent())))
     }
 
-    /// Waits for metadata and for memory, in turn with other sends, for up to `max.block.ms`.
-    pub(super) async fn wait(mut self) -> Result<Delivery> {
-        let (start, limit) = (Instant::now(), *self.shared.settings.producer.max_block);
+    /// Waits for metadata and for memory, in turn with other sends, for up to `max.block.ms` from `start`.
+    pub(super) async fn wait(mut self, start: Instant) -> Result<Delivery> {
+        let limit = *self.shared.settings.producer.max_block;
         let mut waiter =
             Waiter { turn: self.shared.lock().budget_mut().new_turn(), shared: self.shared };
         let mut first_round = None;
@@ -160,62 +196,51 @@ impl<'a> Admission<'a> {
     }
 
     fn try_in_turn(&mut self, turn: &mut Turn) -> Result<Delivery, Blocked> {
-        loop {
+        let (mut accumulator, appended) = self.append(Some(turn));
+        appended.inspect_err(|blocked| accumulator.budget_mut().wait(turn, blocked))
+    }
+
+    /// Routes the record and appends it. The lock is still held, so what blocks it stays true.
+    fn append(
+        &mut self,
+        turn: Option<&mut Turn>,
+    ) -> (impl DerefMut<Target = Accumulator> + use<'a>, Result<Delivery, Blocked>) {
+        let topic = self.record.topic;
+        let (mut accumulator, route) = loop {
             let route = self.route();
             let mut accumulator = self.shared.lock();
-            let topic = self.record.topic;
-            if matches!(route, Err(Blocked::Metadata)) && accumulator.partition_count(topic).is_ok()
+            // Metadata may have arrived since the partitioner's look, and nothing would signal that.
+            if !matches!(route, Err(Blocked::Metadata))
+                || accumulator.partition_count(topic).is_err()
             {
-                // It arrived since the partitioner's look, and nothing would signal that any more.
-                continue;
+                break (accumulator, route);
             }
+        };
+        let number = turn.as_ref().map(|turn| turn.number);
+        if let Some(turn) = turn {
             accumulator.budget_mut().withdraw(turn);
-            let result = route.and_then(|route| {
-                accumulator.append(topic, route, &self.content, Some(turn.number))
-            });
-            if let Err(blocked) = &result {
-                accumulator.budget_mut().wait(turn, blocked);
-            }
-            return result;
         }
+        let appended = route.and_then(|it| accumulator.append(topic, it, &self.content, number));
+        (accumulator, appended.map(|delivery| self.queued(delivery)))
     }
 
     /// Why metadata is missing. Fails if waiting will not help.
     fn missing_metadata(&self) -> Result<Option<Error>> {
-        let snapshot = self.shared.cluster.snapshot();
-        let lasting = match (snapshot.topic(self.record.topic), self.record.partition) {
-            (Err(error), _) if error.is_retriable() => return Ok(Some(error)),
-            (Err(error), _) => error,
-            (Ok(topic), Some(partition)) if partition as usize >= topic.partition_count() => {
-                let name = TopicPartition::new(self.record.topic, partition);
-                let Err(error) = snapshot.leader(&name) else { return Ok(None) };
-                let error =
-                    self.shared.lock().handle_overshoot(name.topic(), error, Instant::now());
-                if error.is_retriable() || snapshot.failure.is_some() {
-                    return Ok(Some(error));
-                }
-                error
-            }
-            (Ok(_), _) => return Ok(None),
-        };
-        Err(lasting.context(self.not_sent()))
+        match self.shared.lock().obstacle(self.record.topic, self.record.partition) {
+            Some(lasting) if !lasting.is_retriable() => Err(lasting.context(self.not_sent())),
+            cause => Ok(cause),
+        }
     }
 
-    /// The error of a send that may not wait.
+    /// The error of a send that may not wait, or wait any longer.
     #[cold]
-    pub(super) fn refusal(&self, blocked: Blocked) -> Error {
+    fn refusal(&self, blocked: Blocked) -> Error {
         match blocked {
             Blocked::Refused(error) => error,
-            Blocked::Metadata => match self.missing_metadata() {
-                Ok(cause) => {
-                    let pending = Error::new(
-                        ErrorKind::MetadataPending,
-                        format!("topic {} is being looked up", self.record.topic),
-                    );
-                    pending.caused_by_any(cause)
-                }
-                Err(lasting) => lasting,
-            },
+            Blocked::Metadata => {
+                let message = format!("topic {} is being looked up", self.record.topic);
+                Error::new(ErrorKind::MetadataPending, message)
+            }
             Blocked::Memory { .. } => {
                 let limit = *self.shared.settings.producer.buffer_memory;
                 let full =

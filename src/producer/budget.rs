@@ -15,7 +15,7 @@ use crate::error::Error;
 use crate::types::NodeId;
 use crate::util::Stopwatch;
 
-/// The broker that memory is held for, or `None` for partitions without a leader.
+/// The broker that memory is held for, or `None` for records without a leader.
 pub(super) type Account = Option<NodeId>;
 
 /// Why a record was not appended.
@@ -114,12 +114,21 @@ impl Budget {
         )
     }
 
-    fn charge(&mut self, account: Account, bytes: usize) {
+    /// How much records without a partition may take now. They leave half of the memory, since a
+    /// topic that is missing must not shut out those that have yet to get a leader's guarantee.
+    pub(super) fn available_unrouted(&self) -> usize {
+        match self.shares.get(&None).map_or(0, |share| share.held) {
+            0 => self.available(None),
+            held => self.available(None).min((self.limit / 2).saturating_sub(held)),
+        }
+    }
+
+    pub(super) fn charge(&mut self, account: Account, bytes: usize) {
         self.used += bytes;
         self.share(account).held += bytes;
     }
 
-    fn release(&mut self, account: Account, bytes: usize) {
+    pub(super) fn release(&mut self, account: Account, bytes: usize) {
         self.used -= bytes;
         self.share(account).held -= bytes;
     }

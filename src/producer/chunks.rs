@@ -11,10 +11,17 @@ pub(super) const BOOKKEEPING: usize = 768;
 /// Unless a record needs more, a send waits for no more than this part of `buffer.memory`.
 const LONGEST_WAIT: usize = 256;
 
-/// A record that does not fit the chunks which its batch has.
+/// The most that a record needs to get into any batch, if it takes `size` bytes in one of its own.
+pub(super) fn memory_alone(size: usize) -> usize {
+    Pool::class_of(size.max(SMALLEST)) + BOOKKEEPING
+}
+
+/// A record that is about to join a batch.
 #[derive(Clone, Copy)]
 pub(super) struct Growth {
     pub(super) record_size: usize,
+    /// What is left of the batch's last chunk.
+    pub(super) room: usize,
     /// Zero for a batch that has yet to begin.
     pub(super) size_so_far: usize,
     /// The size of the partition's last batch, as a guess at this one's.
@@ -26,6 +33,10 @@ pub(super) struct Growth {
 }
 
 impl Growth {
+    pub(super) fn needs_chunk(&self) -> bool {
+        self.record_size > self.room
+    }
+
     /// The least free memory that lets the record in. With less, the batch would get a string of
     /// tiny chunks, and the send does better to wait.
     pub(super) fn least_memory(&self) -> usize {
@@ -71,8 +82,15 @@ mod tests {
     fn a_chunk_follows_the_last_batch_within_a_fair_share() {
         let size = |last_size, batches| {
             let (record_size, batch_size, memory) = (100, 256 * KIB, 32 * MIB);
-            let growth =
-                Growth { record_size, size_so_far: 0, last_size, batch_size, batches, memory };
+            let growth = Growth {
+                record_size,
+                room: 0,
+                size_so_far: 0,
+                last_size,
+                batch_size,
+                batches,
+                memory,
+            };
             growth.take_chunk(&Pool::new(memory), memory).capacity()
         };
         assert_eq!([size(0, 1), size(5000, 1), size(MIB, 1)], [SMALLEST, 8 * KIB, LARGEST]);

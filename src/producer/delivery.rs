@@ -9,23 +9,30 @@ use std::task::{Context, Poll, Waker};
 
 use smallvec::SmallVec;
 
+use super::inbox::{Inbox, Watcher};
+use crate::engine::wake_after_unlock;
 use crate::error::{Error, Result};
 use crate::types::TopicPartition;
 use crate::util::lock;
 
+/// Where the broker put some consecutive records.
+#[derive(Clone, Copy)]
+pub(super) struct Written {
+    /// Of the first of them. Not known with `acks=0`, or for an old duplicate.
+    pub(super) offset: Option<i64>,
+    pub(super) append_time: Option<i64>,
+}
+
 /// What became of some consecutive records of a batch.
-#[derive(Clone)]
 pub(super) enum Fate {
-    Written {
-        /// Of the first of them. Not known with `acks=0`, or for an old duplicate.
-        offset: Option<i64>,
-        append_time: Option<i64>,
-    },
+    Written(Written),
     Failed {
         error: Error,
-        /// How many of them no [`Delivery`] has reported.
+        /// How many of them no [`Delivery`] or report has shown.
         unshown: Arc<AtomicU32>,
     },
+    /// A record that was queued without a partition is now at this place in a batch.
+    Routed(Arc<Outcome>, u32),
 }
 
 /// The fates of one batch's records, which all its deliveries share. There are several if the
@@ -40,6 +47,7 @@ struct OutcomeState {
     fates: SmallVec<[(Range<u32>, Fate); 1]>,
     /// A delivery keeps its place here for as long as it lives.
     wakers: SmallVec<[Option<Waker>; 1]>,
+    watchers: Vec<Watcher>,
 }
 
 impl Outcome {
@@ -47,11 +55,36 @@ impl Outcome {
         Arc::new(Self { partition, state: Mutex::default() })
     }
 
-    /// Settles `records`, and hands the wakers of waiting deliveries to `wake`.
-    pub(super) fn resolve(&self, records: Range<u32>, fate: Fate, wake: impl FnMut(Waker)) {
+    pub(super) fn partition(&self) -> &TopicPartition {
+        &self.partition
+    }
+
+    /// Settles `records` and wakes their deliveries. Returns those of them that must be reported.
+    pub(super) fn resolve(&self, records: Range<u32>, fate: Fate) -> Vec<Watcher> {
         let mut state = lock(&self.state);
+        state.wakers.iter_mut().filter_map(Option::take).for_each(wake_after_unlock);
+        let watchers = match state.watchers.iter().all(|it| records.contains(&it.index)) {
+            true => std::mem::take(&mut state.watchers),
+            false => state.watchers.extract_if(.., |it| records.contains(&it.index)).collect(),
+        };
         state.fates.push((records, fate));
-        state.wakers.iter_mut().filter_map(Option::take).for_each(wake);
+        watchers
+    }
+
+    /// For the outcome of an unrouted record, which is from now on that of `delivery`.
+    pub(super) fn forward(&self, delivery: &Delivery) {
+        for watcher in self.resolve(0..1, Fate::Routed(delivery.outcome.clone(), delivery.index)) {
+            delivery.report_to(watcher.inbox, watcher.token);
+        }
+    }
+
+    /// That of the record which is `place` records after the first that were `written` together.
+    pub(super) fn receipt(&self, written: Written, place: u32, timestamp: i64) -> Receipt {
+        Receipt {
+            partition: self.partition.partition(),
+            offset: written.offset.map(|first| first.saturating_add(place.into())),
+            timestamp: written.append_time.unwrap_or(timestamp),
+        }
     }
 }
 
@@ -79,6 +112,13 @@ impl Delivery {
         Self { outcome, timestamp, index, waker_place: None, has_shown_failure: false }
     }
 
+    /// Has its outcome posted to `inbox`. The accumulator must have been locked since the record was
+    /// appended, so that there is no outcome yet.
+    pub(super) fn report_to(&self, inbox: Arc<Inbox>, token: usize) {
+        let watcher = Watcher { inbox, token, index: self.index, timestamp: self.timestamp };
+        lock(&self.outcome.state).watchers.push(watcher);
+    }
+
     /// Gives up this record's receipt. If it fails, the next [`flush`](super::Producer::flush) or
     /// [`close`](super::Producer::close) says so.
     #[inline]
@@ -92,12 +132,16 @@ impl Future for Delivery {
         let this = self.get_mut();
         let mut state = lock(&this.outcome.state);
         match state.fates.iter().find(|(records, _)| records.contains(&this.index)) {
-            Some((records, Fate::Written { offset, append_time })) => Poll::Ready(Ok(Receipt {
-                partition: this.outcome.partition.partition(),
-                offset: offset
-                    .map(|first| first.saturating_add((this.index - records.start).into())),
-                timestamp: append_time.unwrap_or(this.timestamp),
-            })),
+            Some((records, Fate::Written(written))) => {
+                let place = this.index - records.start;
+                Poll::Ready(Ok(this.outcome.receipt(*written, place, this.timestamp)))
+            }
+            Some((_, Fate::Routed(outcome, index))) => {
+                let routed = Self::new(outcome.clone(), *index, this.timestamp);
+                drop(state);
+                *this = routed;
+                Pin::new(this).poll(cx)
+            }
             Some((_, Fate::Failed { error, unshown })) => {
                 if !std::mem::replace(&mut this.has_shown_failure, true) {
                     unshown.fetch_sub(1, Relaxed);

@@ -83,7 +83,7 @@ impl Producer {
                 match admission.try_now() {
                     Ok(delivery) => return Ok(delivery),
                     Err(Blocked::Refused(error)) => return Err(error),
-                    Err(_) => Box::pin(admission.wait()),
+                    Err(_) => Box::pin(admission.wait(Instant::now())),
                 }
             };
             waiting.await
@@ -92,17 +92,30 @@ impl Producer {
 
     /// Like [`send`](Self::send), but never waits, and works outside the runtime.
     ///
+    /// While the topic's partitions are being looked up, the record is queued all the same, in order,
+    /// and takes at least 1 KiB of `buffer.memory`. If the topic turns out to be denied, or is not
+    /// found within `delivery.timeout.ms`, its delivery fails.
+    ///
     /// # Errors
     ///
-    /// [`ErrorKind::BufferFull`](crate::ErrorKind) or
-    /// [`ErrorKind::MetadataPending`](crate::ErrorKind) where `send` would wait, and otherwise
+    /// [`ErrorKind::BufferFull`](crate::ErrorKind) where `send` would wait for memory, and otherwise
     /// as for `send`.
     #[inline]
     pub fn try_send(&self, record: Record<'_>) -> Result<Delivery> {
         let mut admission = Admission::new(self.shared(), &record);
         match admission.try_lane() {
             Some(delivery) => Ok(delivery),
-            None => admission.try_now().map_err(|blocked| admission.refusal(blocked)),
+            None => admission.queue_now(),
+        }
+    }
+
+    /// What [`send`](Self::send) would give, or `None` if it would wait.
+    pub(crate) fn send_now(&self, record: &Record<'_>) -> Option<Result<Delivery>> {
+        let mut admission = Admission::new(self.shared(), record);
+        match admission.try_lane().map_or_else(|| admission.try_now(), Ok) {
+            Ok(delivery) => Some(Ok(delivery)),
+            Err(Blocked::Refused(error)) => Some(Err(error)),
+            Err(Blocked::Metadata | Blocked::Memory { .. }) => None,
         }
     }
 
@@ -110,8 +123,9 @@ impl Producer {
     ///
     /// # Errors
     ///
-    /// A failure that no [`Delivery`] has shown, of any clone's record, since this handle was made
-    /// or last flushed. Each clone keeps its own account, so none can swallow another's failure.
+    /// A failure that no [`Delivery`] or [report](Self::with_reports) has shown, of any clone's
+    /// record, since this handle was made or last flushed. Each clone keeps its own account, so none
+    /// can swallow another's failure.
     ///
     /// # Cancellation
     ///

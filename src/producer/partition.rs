@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::broker_queue::{Readiness, Slot};
 use super::chunks::BOOKKEEPING;
-use super::delivery::{Delivery, Fate, Outcome};
+use super::delivery::{Delivery, Outcome, Written};
 use super::lanes::{Lanes, Limits, Writer};
 use super::ledger::Ledger;
 use super::queue::{Answer, Batch, BatchId, Header, OpenBatch, Queue, Rules, Verdict};
@@ -264,7 +264,7 @@ impl Partition {
                 self.retry.reset();
                 self.written.records += u64::from(batch.body.count());
                 self.written.bytes += batch.body.size() as u64;
-                ledger.succeed(&batch, Fate::Written { offset, append_time }, now);
+                ledger.succeed(&batch, Written { offset, append_time }, now);
                 self.retire(&batch);
                 Settled::Written
             }

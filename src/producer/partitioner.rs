@@ -4,11 +4,13 @@ use std::fmt;
 
 use super::record::Record;
 use crate::config::KeyHash;
+use crate::error::{Error, Result};
 use crate::types::Header;
 
 /// Chooses partitions in place of the key's hash. Closures have this trait.
 ///
-/// It is called once for each record that names no partition, on the task that sends it.
+/// It is called once for each record that names no partition, on the task that sends it. For a record
+/// that `try_send` queued before its topic's partitions were known, a task of the producer calls it.
 ///
 /// ```
 /// # fn example(client: klamm::Client) -> klamm::Result<()> {
@@ -32,8 +34,8 @@ impl<F: Fn(&PartitionQuery<'_>) -> Option<i32> + Send + Sync + 'static> Partitio
 
 /// What a [`Partitioner`] has to go on.
 pub struct PartitionQuery<'a> {
-    pub(super) record: &'a Record<'a>,
-    pub(super) partition_count: i32,
+    record: &'a Record<'a>,
+    partition_count: i32,
 }
 
 impl<'a> PartitionQuery<'a> {
@@ -91,6 +93,32 @@ impl Route {
             Self::Fixed(partition) => Some(partition as usize).filter(|it| *it < count),
             Self::Hashed(hash) => hash.checked_rem(count as u32).map(|it| it as usize),
             Self::Sticky => None,
+        }
+    }
+
+    pub(super) fn fixed(self) -> Option<i32> {
+        match self {
+            Self::Fixed(partition) => Some(partition.cast_signed()),
+            Self::Hashed(_) | Self::Sticky => None,
+        }
+    }
+
+    /// Where `partitioner` puts a record that names no partition.
+    pub(super) fn chosen_by(
+        partitioner: Option<&dyn Partitioner>,
+        record: &Record<'_>,
+        partition_count: usize,
+        hash: KeyHash,
+    ) -> Result<Self> {
+        let partition_count = partition_count as i32;
+        match partitioner.and_then(|it| it.partition(&PartitionQuery { record, partition_count })) {
+            None => Ok(Self::by_key(record.key, hash)),
+            Some(chosen) if (0..partition_count).contains(&chosen) => {
+                Ok(Self::Fixed(chosen.cast_unsigned()))
+            }
+            Some(chosen) => Err(Error::config(format!(
+                "the partitioner chose partition {chosen} of {partition_count}"
+            ))),
         }
     }
 

@@ -1,24 +1,25 @@
 //! What a producer has waiting, for the watchdog, and why. A timeout names the same cause.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::broker_queue::BrokerQueue;
+use super::dispatcher::Dispatcher;
 use super::partition::Partition;
 use super::producer_id::ProducerId;
 use super::topic::Topic;
 use super::transaction::manager::{Batches, TransactionManager};
+use super::unrouted::UnroutedRecord;
 use crate::cluster::{Cluster, Snapshot};
 use crate::engine::{Survey, Waiting};
 use crate::error::Error;
 use crate::health::{Cause, Reason, Status, Work};
-use crate::types::NodeId;
+use crate::types::TopicPartition;
 
 /// The parts of a producer's state that say why its records wait.
 pub(super) struct Surveyor<'a> {
     pub(super) cluster: &'a Cluster,
     pub(super) metadata: &'a Snapshot,
-    pub(super) brokers: &'a BTreeMap<NodeId, BrokerQueue>,
+    pub(super) dispatcher: &'a Dispatcher,
     pub(super) producer_id: &'a ProducerId,
     pub(super) transaction: Option<&'a TransactionManager>,
     pub(super) linger: Duration,
@@ -27,7 +28,15 @@ pub(super) struct Surveyor<'a> {
 impl Surveyor<'_> {
     /// `has_waiting_sends` tells whether any send is waiting for metadata.
     pub(super) fn topic(&self, topic: &Topic, has_waiting_sends: bool, survey: &mut Survey<'_>) {
-        if topic.is_watched() && (has_waiting_sends || survey.is_recent(topic.last_used())) {
+        let waiting = || Waiting::new(Work::Topic(topic.name().clone()), None);
+        if let Some(refusal) = topic.refusal() {
+            let waiting = waiting().at_least(Status::Stuck, true);
+            survey.note(waiting, || Reason::error(Cause::Stopped, refusal));
+        } else if !topic.unrouted().is_empty() {
+            let is_missing = self.metadata.partition_count(topic.name()) == Some(0);
+            let waiting = waiting().at_least(Status::Degraded, is_missing);
+            survey.note(waiting, || self.explain_unrouted(topic));
+        } else if topic.is_watched() && (has_waiting_sends || survey.is_recent(topic.last_used())) {
             self.metadata.survey_topic(topic.name(), survey);
         }
         for partition in topic.partitions() {
@@ -69,9 +78,24 @@ impl Surveyor<'_> {
         });
     }
 
+    /// What is keeping the topic's oldest unrouted record from its partition.
+    pub(super) fn explain_unrouted(&self, topic: &Topic) -> Reason {
+        let partition = topic.unrouted().iter().next().and_then(UnroutedRecord::partition);
+        let lack = match partition.filter(|it| *it as usize >= topic.partition_count()) {
+            Some(it) => {
+                self.metadata.leader(&TopicPartition::shared(topic.name().clone(), it)).err()
+            }
+            None => self.metadata.topic(topic.name()).err(),
+        };
+        match lack {
+            Some(error) => Reason::of_lookup(&error),
+            None => Reason::new(Cause::NoAnswer, "the partitioner has not chosen a partition yet"),
+        }
+    }
+
     /// What is keeping the partition's oldest record from being written, as far as is known.
     pub(super) fn explain(&self, partition: &Partition) -> Reason {
-        let queue = partition.leader().and_then(|leader| self.brokers.get(&leader));
+        let queue = partition.leader().and_then(|leader| self.dispatcher.queue(leader));
         if let Some(error) = queue.and_then(BrokerQueue::connect_error).or(partition.last_error()) {
             return Reason::of_lookup(error);
         }

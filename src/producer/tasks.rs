@@ -1,5 +1,6 @@
 //! Starting a producer, and the tasks that its accumulator asks for.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
@@ -8,14 +9,16 @@ use tokio::time::Instant;
 use super::accumulator::{Accumulator, Shared, Task};
 use super::compress::{Codecs, Compressors};
 use super::context::Context;
-use super::partitioner::Partitioner;
+use super::partitioner::{Partitioner, Route};
+use super::record_buf::RecordBuf;
 use super::sender::Sender;
 use super::transaction;
-use crate::batch::Sequence;
+use super::unrouted::PartitionerJob;
+use crate::batch::{Body, Sequence};
 use crate::cluster::{Cluster, watch_over};
 use crate::config::Settings;
 use crate::engine::{self, Engine};
-use crate::error::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind, Result};
 use crate::util::Pool;
 use crate::wire::messages::InitProducerIdRequest;
 
@@ -49,7 +52,29 @@ fn perform(shared: Arc<Shared>, task: Task) -> BoxFuture<'static, ()> {
         Task::Send(node) => Box::pin(async move { Sender::new(&shared, node).run().await }),
         Task::Transact => Box::pin(async move { transaction::coordinator::run(&shared).await }),
         Task::InitProducerId => Box::pin(init_producer_id(shared)),
+        Task::AskPartitioner(job) => Box::pin(ask_partitioner(shared, job)),
     }
+}
+
+async fn ask_partitioner(shared: Arc<Shared>, job: PartitionerJob) {
+    let (pool, mut routes) = (Pool::new(0), Vec::with_capacity(job.records.len()));
+    let route = |body: &Body| -> Option<Result<Route>> {
+        let run = body.decode(&pool)?;
+        let record = RecordBuf::copy_of(&job.topic, &run, run.entries().first()?);
+        let (partitioner, hash) =
+            (shared.partitioner.as_deref(), *shared.settings.producer.key_hash);
+        let ask = || Route::chosen_by(partitioner, &record.as_record(), job.partition_count, hash);
+        // On the sender's task, a panic would not have cost the other records either.
+        catch_unwind(AssertUnwindSafe(ask)).ok()
+    };
+    for (id, body) in &job.records {
+        routes.push((
+            *id,
+            route(body).unwrap_or_else(|| Err(Error::config("the partitioner panicked"))),
+        ));
+        tokio::task::coop::consume_budget().await;
+    }
+    shared.lock().handle_routes(&job.topic, &routes, Instant::now());
 }
 
 async fn init_producer_id(shared: Arc<Shared>) {

@@ -8,7 +8,8 @@ use tokio::time::Instant;
 use super::lanes::{Directory, Lanes, Limits};
 use super::partition::Partition;
 use super::queue::Rules;
-use crate::batch::Content;
+use super::unrouted::{PartitionerJob, Unrouted};
+use crate::batch::{Content, Sequence};
 use crate::cluster::{self, Interest, Snapshot, Urgency};
 use crate::engine::{RetryPolicy, RetryState, log};
 use crate::error::{Error, ErrorKind};
@@ -30,6 +31,10 @@ pub(super) struct Topic {
     lanes: Option<Arc<Lanes>>,
     /// It never shrinks, because it holds the sequences.
     partitions: Vec<Partition>,
+    unrouted: Unrouted,
+    /// Set when an unrouted record fails under `enable.gapless.guarantee`. It might have gone to
+    /// any partition.
+    stopped_by: Option<Error>,
     /// The producer's batch size, but at most `accepted_size`.
     batch_size: usize,
     /// Unlimited until the broker has found a batch too large.
@@ -39,8 +44,9 @@ pub(super) struct Topic {
     /// The sends that have named a partition which it lacks, and the time of the last.
     overshoots: Option<(RetryState, Instant)>,
     last_used: Instant,
-    /// The failure that was last warned of, until its partition is written to again.
-    warned_of: Option<(usize, ErrorKind)>,
+    /// The failure that was last warned of, until its partition is written to again. For a record
+    /// that had none, any partition will do.
+    warned_of: Option<(Option<usize>, ErrorKind)>,
     /// That of the last batch to fail, in any partition.
     last_failure: Option<Reason>,
 }
@@ -54,6 +60,8 @@ impl Topic {
             routed_by: None,
             lanes: None,
             partitions: Vec::new(),
+            unrouted: Unrouted::default(),
+            stopped_by: None,
             batch_size,
             accepted_size: usize::MAX,
             last_sticky: 0,
@@ -86,6 +94,46 @@ impl Topic {
 
     pub(super) fn partition_mut(&mut self, index: usize) -> &mut Partition {
         &mut self.partitions[index]
+    }
+
+    pub(super) fn unrouted(&self) -> &Unrouted {
+        &self.unrouted
+    }
+
+    pub(super) fn unrouted_mut(&mut self) -> &mut Unrouted {
+        &mut self.unrouted
+    }
+
+    pub(super) fn take_partitioner_job(&mut self) -> Option<PartitionerJob> {
+        let partition_count = self.partition_count();
+        self.unrouted.take_job(&self.name, partition_count)
+    }
+
+    /// Refuses all later records, and returns the error for those.
+    pub(super) fn stop(&mut self, cause: &Error) -> Error {
+        self.partitions.iter_mut().for_each(Partition::recall);
+        let error =
+            Error::new(ErrorKind::Aborted, "enable.gapless.guarantee has stopped the topic");
+        self.stopped_by.get_or_insert(error.caused_by(cause.clone())).clone()
+    }
+
+    /// Why it takes no records, if it does not.
+    pub(super) fn refusal(&self) -> Option<&Error> {
+        self.stopped_by.as_ref()
+    }
+
+    /// Whether nothing would be lost with it but its sequences.
+    pub(super) fn is_unused(&self) -> bool {
+        self.stopped_by.is_none() && self.partitions.iter().all(Partition::is_unused)
+    }
+
+    /// The sequence with the highest epoch that a partition has used, from `first`'s on.
+    pub(super) fn newest_sequence(&self, first: Sequence) -> Option<Sequence> {
+        let sequences = self.partitions.iter().filter_map(|it| it.queue().next_sequence());
+        let current = sequences.filter(|it| {
+            it.producer_id == first.producer_id && it.producer_epoch >= first.producer_epoch
+        });
+        current.max_by_key(|it| it.producer_epoch)
     }
 
     /// Where a keyless record goes, unless it is time to [move on](Self::move_sticky_partition).
@@ -125,6 +173,11 @@ impl Topic {
         Some((left, self.last_sticky))
     }
 
+    /// Counts a keyless record that was appended to a partition whose lane stays shut.
+    pub(super) fn add_keyless_bytes(&self, index: usize, bytes: usize) {
+        self.lanes.iter().for_each(|lanes| _ = lanes.add_keyless_bytes(index, bytes));
+    }
+
     /// Lets the next records follow the one that has just been appended to a partition.
     pub(super) fn open_lane(&mut self, index: usize, keyless_bytes: usize, directory: &Directory) {
         let Some(lanes) = &self.lanes else { return };
@@ -159,14 +212,23 @@ impl Topic {
         self.partitions[index].note_failure(Instant::now());
         self.last_failure = Some(Reason::error(cause, error));
         if self.warned_of.is_none_or(|(_, kind)| kind != error.kind()) {
-            self.warned_of = Some((index, error.kind()));
+            self.warned_of = Some((Some(index), error.kind()));
             let (partition, error) = (self.partitions[index].name().clone(), error.clone());
             log!(warn, topic = partition.topic(), %partition, %error, "records are failing");
         }
     }
 
+    pub(super) fn note_unrouted_failure(&mut self, error: &Error) {
+        self.last_used = Instant::now();
+        if self.warned_of.is_none_or(|(_, kind)| kind != error.kind()) {
+            self.warned_of = Some((None, error.kind()));
+            let (topic, error) = (self.name.clone(), error.clone());
+            log!(warn, topic = &*topic, %error, "records are failing");
+        }
+    }
+
     pub(super) fn log_success(&mut self, index: usize) {
-        if self.warned_of.take_if(|(failed, _)| *failed == index).is_some() {
+        if self.warned_of.take_if(|(failed, _)| failed.is_none_or(|it| it == index)).is_some() {
             let partition = self.partitions[index].name().clone();
             log!(info, topic = partition.topic(), %partition, "records are written again");
         }
@@ -177,7 +239,7 @@ impl Topic {
     }
 
     pub(super) fn note_use(&mut self, now: Instant) {
-        self.last_used = now;
+        self.last_used = self.last_used.max(now);
     }
 
     /// For a send or a record that waits for metadata. Only that may create the topic.
@@ -192,7 +254,8 @@ impl Topic {
 
     /// Lets go of its metadata, if it has had no records since `cutoff`.
     pub(super) fn expire(&mut self, cutoff: Instant) {
-        if self.last_used <= cutoff && self.partitions.iter().all(|it| it.queue().len() == 0) {
+        let has_batches = || self.partitions.iter().any(|it| it.queue().len() > 0);
+        if self.last_used <= cutoff && self.unrouted.is_empty() && !has_batches() {
             self.stop_watching();
         }
     }
@@ -217,10 +280,11 @@ impl Topic {
         self.overshoots.insert((retry, now)).0.confirm_unknown(error, now)
     }
 
-    /// Whether `snapshot` has nothing new for it.
+    /// Whether `snapshot` has nothing new for it. To an unrouted record, the same answer again is news.
     pub(super) fn is_routed_by(&self, snapshot: &Snapshot) -> bool {
         let known = self.routed_by.as_ref().zip(snapshot.topics.get(&self.name));
-        self.interest.is_none() || known.is_some_and(|(ours, theirs)| Arc::ptr_eq(ours, theirs))
+        let is_same = known.is_some_and(|(ours, theirs)| Arc::ptr_eq(ours, theirs));
+        self.interest.is_none() || (is_same && self.unrouted.is_empty())
     }
 
     /// Adopts the topic's id and its number of partitions. Their leaders come next, and then

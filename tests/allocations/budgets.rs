@@ -156,6 +156,33 @@ fn a_producer_that_faces_a_dead_cluster_keeps_to_its_budget() {
 }
 
 #[test]
+fn records_without_a_partition_and_unread_failures_keep_to_the_budget() {
+    counted_on(Kafka::embedded_with(&[]), async |kafka, _| {
+        let (topic, proxy, value) = (kafka.topic(3).await, Proxy::without_history(), [0; 3000]);
+        let client = kafka.client_through(&proxy).set("allow.auto.create.topics", false);
+        let producer = client.build().unwrap().producer().buffer_memory(BUDGET).build().unwrap();
+        let (sender, mut reports) = producer.with_reports();
+        let fill = |topic, size| {
+            let send = |number| sender.try_send(Record::new(topic, &value[..size]), number);
+            (0u32..).find(|number| send(*number).is_err()).unwrap()
+        };
+        let peak = peak_during(async {
+            producer.send(Record::new(&topic, "alive")).await.unwrap().await.unwrap();
+            proxy.on_dial().refuse();
+            proxy.reset_connections();
+            let queued = fill("missing", 10) + fill(&topic, value.len());
+            skip_seconds(120).await;
+            within("the records to fail", producer.flush()).await.unwrap_err();
+            assert_eq!(fill(&topic, value.len()), 0);
+            for _ in 0..queued {
+                reports.recv().await.unwrap().take_record().map(drop).unwrap();
+            }
+        });
+        assert_near_the_budget("unread failures", peak.await);
+    });
+}
+
+#[test]
 fn a_producer_of_ever_new_topics_does_not_grow() {
     counted_on(Kafka::embedded_with(&[("num.partitions", "20")]), async |_, client| {
         let (producer, mut sizes) = (client.producer().build().unwrap(), Vec::new());

@@ -125,6 +125,18 @@ fn no_record_allocates_on_its_way_out_or_in() {
             })
             .await;
 
+            let (sender, mut reports) = producer.with_reports();
+            assert_none_per_record(&format!("reported, {codec:?}"), async {
+                for number in 0..RECORDS {
+                    sender.send(Record::new(&topic, "a value"), number).await.unwrap();
+                }
+                producer.flush().await.unwrap();
+                for _ in 0..RECORDS {
+                    black_box(reports.recv().await.unwrap().result().unwrap());
+                }
+            })
+            .await;
+
             // Records are written during each measurement, so that no fetch can run ahead of it.
             let partitions = client.partitions(&topic).await.unwrap();
             let mut consumer = client.consumer().assign(partitions.clone()).unwrap();

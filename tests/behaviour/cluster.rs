@@ -246,9 +246,10 @@ async fn sequences_survive_a_topic_that_metadata_leaves_out_for_a_while() {
     skip_seconds(11).await;
     let next = scene.record(0, "2");
     stale.fired_times(stale.count() + 4).await;
-    assert_eq!(producer.try_send(next).unwrap_err().kind(), ErrorKind::MetadataPending);
+    let mut delivery = producer.try_send(next).unwrap();
+    support::never(MOMENT, "a write to a topic that is gone", &mut delivery).await;
     stale.remove();
-    scene.write(&producer, 0, 2).await;
+    within("the topic's return", delivery).await.unwrap();
     scene.assert_log(0, 0..3).await;
 }
 
@@ -332,10 +333,10 @@ async fn connections_and_metadata_are_kept_only_while_they_are_used() {
     eventually("idle connections to close", are_closed).await;
     skip_seconds(400).await;
     tokio::time::sleep(MOMENT).await;
-    let error = unused[0].try_send(scene.record(0, "1")).unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::MetadataPending, "the idle topic is forgotten");
-    scene.write(&unused[0], 0, 1).await;
-    scene.assert_log(0, 0..2).await;
+    assert!(unused[0].metrics().partitions.is_empty(), "the idle topic is forgotten");
+    unused[0].try_send(scene.record(0, "1")).unwrap().detach();
+    scene.write(&unused[0], 0, 2).await;
+    scene.assert_log(0, 0..3).await;
 }
 
 #[tokio::test]

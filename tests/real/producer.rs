@@ -1,5 +1,10 @@
 //! The producer, with Java and librdkafka as witnesses.
 
+#[cfg(unix)]
+mod gateway;
+mod lookups;
+mod reports;
+
 use std::cell::Cell;
 use std::ops::Range;
 use std::time::Duration;
@@ -19,17 +24,20 @@ fn producer(kafka: &Kafka) -> ProducerBuilder {
     kafka.client().build().unwrap().producer().linger(Duration::from_secs(100))
 }
 
+fn borrowed<'a>(topic: &'a str, it: &'a TestRecord) -> Record<'a> {
+    let headers = it.headers.iter().map(|(name, value)| match value {
+        Some(value) => Header::new(name, value),
+        None => Header::null(name),
+    });
+    let record = Record::from_parts(topic, it.key.as_deref(), it.value.as_deref());
+    it.timestamp.into_iter().fold(record, Record::timestamp).extend_headers(headers)
+}
+
 /// Writes `records` in as few batches as the settings allow.
 async fn write(builder: ProducerBuilder, topic: &str, records: &[TestRecord]) -> Vec<Receipt> {
     let (producer, mut deliveries) = (builder.build().unwrap(), Vec::new());
     for it in records {
-        let headers = it.headers.iter().map(|(name, value)| match value {
-            Some(value) => Header::new(name, value),
-            None => Header::null(name),
-        });
-        let record = Record::from_parts(topic, it.key.as_deref(), it.value.as_deref());
-        let record = it.timestamp.into_iter().fold(record, Record::timestamp);
-        deliveries.push(producer.send(record.extend_headers(headers)).await.unwrap());
+        deliveries.push(producer.send(borrowed(topic, it)).await.unwrap());
     }
     producer.close().await.unwrap();
     join_all(deliveries).await.into_iter().map(Result::unwrap).collect()
@@ -129,11 +137,7 @@ async fn each_topic_of_one_request_has_its_own_codec() {
     for records in &rounds {
         for (topic, _) in &topics {
             for it in records {
-                producer
-                    .send(Record::from_parts(topic, None, it.value.as_deref()))
-                    .await
-                    .unwrap()
-                    .detach();
+                producer.send(borrowed(topic, it)).await.unwrap().detach();
             }
         }
         within("a flush", producer.flush()).await.unwrap();

@@ -10,17 +10,11 @@ use tokio::runtime::{Builder, Handle};
 use super::*;
 
 #[tokio::test]
-async fn try_send_starts_a_lookup_and_works_outside_the_runtime() {
+async fn try_send_takes_a_first_record_and_works_outside_the_runtime() {
     let scene = Scene::new(&[1]).await;
     let producer = scene.producer(&[]);
-    let try_send = || {
-        std::thread::scope(|it| {
-            it.spawn(|| producer.try_send(scene.record(0, "0"))).join().unwrap()
-        })
-    };
-    let error = try_send().unwrap_err();
-    assert!(error.kind() == ErrorKind::MetadataPending && error.is_retriable());
-    written(eventually_some("metadata", async || try_send().ok()).await).await;
+    let try_send = || producer.try_send(scene.record(0, "0")).unwrap();
+    written(std::thread::scope(|it| it.spawn(try_send).join().unwrap())).await;
     scene.assert_log(0, [0]).await;
 }
 

@@ -2,10 +2,12 @@
 
 mod buffer;
 mod lifecycle;
+mod reports;
 mod routing;
 mod sequences;
 mod settings;
 mod threads;
+mod unrouted;
 
 use std::io;
 use std::sync::Arc;
