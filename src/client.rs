@@ -19,7 +19,7 @@ use crate::engine::with_retries;
 use crate::error::{Error, Result};
 use crate::health::{Checkup, Health};
 use crate::metrics::{ClientMetrics, Monitor, Source};
-use crate::net::{Connector, Dialer, Hooks, Security, TcpDialer};
+use crate::net::{Connector, Dialer, Hooks, Login, Security, TcpDialer};
 use crate::producer::ProducerBuilder;
 use crate::sasl::{Token, TokenProvider};
 use crate::share::ShareConsumerBuilder;
@@ -32,6 +32,7 @@ use crate::types::{TopicPartition, invalid_topic_name};
 pub struct Client {
     cluster: Cluster,
     settings: Arc<Settings>,
+    login: Option<Arc<Login>>,
 }
 
 impl Client {
@@ -64,6 +65,27 @@ impl Client {
     /// A handle for managing the cluster.
     pub fn admin(&self) -> Admin {
         Admin::new(self.cluster.clone(), &self.settings)
+    }
+
+    /// Replaces the user name and the password of PLAIN or SCRAM, for this client, its clones and
+    /// all their handles. Open connections stay, and every later login uses the new ones.
+    /// A login that was refused before can still fail calls for up to `reconnect.backoff.max.ms`.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Config`](crate::ErrorKind) if the client does not log in with a password, or
+    /// either is empty or has a NUL character. The old ones then stay in use.
+    pub fn set_sasl_credentials(
+        &self,
+        username: impl Into<String>,
+        password: impl Into<String>,
+    ) -> Result<()> {
+        match self.login.as_ref().filter(|login| login.takes_a_password()) {
+            Some(login) => login.set_password(username.into(), password.into().into()),
+            None => {
+                Err(Error::config("only a client that logs in with PLAIN or SCRAM has a password"))
+            }
+        }
     }
 
     /// Whether the work of all its handles advances, and if not, since when and why. It makes no
@@ -283,10 +305,12 @@ impl ClientBuilder {
             .map_err(|_| Error::config("a client must be built inside a tokio runtime"))?;
         let dialer = dialer.unwrap_or_else(|| Arc::new(TcpDialer::new(&settings.connection)));
         let security = Security::new(&settings, hooks)?;
+        let login = security.login.clone();
         let connector = Connector::new(dialer, settings.connection.clone(), security);
         Ok(Client {
             cluster: Cluster::start(runtime, connector, &settings),
             settings: Arc::new(settings),
+            login,
         })
     }
 }

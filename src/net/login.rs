@@ -3,21 +3,25 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use tokio::time::Instant;
 
 use super::peer::Versions;
 use super::transport::Transport;
 use crate::config::SecuritySettings;
 use crate::error::{Error, ErrorCode, ErrorKind, Result};
-use crate::sasl::{Credentials, Exchange, TokenProvider};
-use crate::util::emit;
+use crate::sasl::{Credentials, Exchange, Given, SaslMechanism, TokenProvider};
+use crate::util::{Secret, emit};
 use crate::wire::Request;
 use crate::wire::messages::{SaslAuthenticateRequest, SaslHandshakeRequest};
 
 /// How all connections of a client log in.
-pub(super) struct Login {
-    mechanism: &'static str,
-    credentials: Box<dyn Credentials>,
+pub(crate) struct Login {
+    mechanism: SaslMechanism,
+    /// The mechanism's, on the wire.
+    name: &'static str,
+    credentials: ArcSwap<Box<dyn Credentials>>,
+    is_delegation_token: bool,
     uses_tls: bool,
     renewal_timeout: Duration,
 }
@@ -39,13 +43,28 @@ impl Login {
         if mechanism.takes_tokens() && provider.is_none() && has_endpoint {
             provider = Some(endpoint_provider(settings)?);
         }
-        let (mechanism, credentials) = mechanism.prepare(settings.given(provider))?;
+        let (name, credentials) = mechanism.prepare(settings.given(provider))?;
         Ok(Self {
             mechanism,
-            credentials,
+            name,
+            credentials: ArcSwap::from_pointee(credentials),
+            is_delegation_token: *settings.sasl_delegation_token,
             uses_tls: settings.security_protocol.uses_tls(),
             renewal_timeout: setup_timeout + *settings.token_timeout,
         })
+    }
+
+    pub(crate) fn takes_a_password(&self) -> bool {
+        !self.mechanism.takes_tokens()
+    }
+
+    /// For every login that begins from now on.
+    pub(crate) fn set_password(&self, username: String, password: Secret) -> Result<()> {
+        let is_delegation_token = self.is_delegation_token;
+        let given = Given { username, password, is_delegation_token, ..Given::default() };
+        let (_, credentials) = self.mechanism.prepare(given)?;
+        self.credentials.store(Arc::new(credentials));
+        Ok(())
     }
 
     /// Logs in on a new connection. Returns the session, if the broker gives it an end.
@@ -69,26 +88,29 @@ impl Login {
         phase: &mut &'static str,
     ) -> Result<Option<Session>> {
         *phase = "waiting for the token provider";
-        let mut exchange = self.credentials.begin().await?;
+        let credentials = self.credentials.load_full();
+        let mut exchange = credentials.begin().await?;
         *phase = "the SASL login";
         self.propose_mechanism(transport).await?;
         let error = match self.converse(transport, version, &mut *exchange).await {
             Ok(session) => return Ok(session),
             Err(error) => error.context(self.describe_failure()),
         };
-        if error.kind() == ErrorKind::Authentication && exchange.handle_refusal() {
+        let were_replaced = !Arc::ptr_eq(&credentials, &self.credentials.load());
+        if error.kind() == ErrorKind::Authentication && (were_replaced || exchange.handle_refusal())
+        {
             return Err(passing(error));
         }
         Err(error)
     }
 
     async fn propose_mechanism(&self, transport: &mut Transport) -> Result<()> {
-        let request = SaslHandshakeRequest { mechanism: self.mechanism.into() };
+        let request = SaslHandshakeRequest { mechanism: self.name.into() };
         let response = transport.round_trip(&request, 1).await?;
         match response.error_code {
             ErrorCode::ILLEGAL_SASL_STATE => Err(self.port_has_no_sasl()),
             code @ ErrorCode::UNSUPPORTED_SASL_MECHANISM => {
-                let (ours, theirs) = (self.mechanism, response.mechanisms.join(", "));
+                let (ours, theirs) = (self.name, response.mechanisms.join(", "));
                 let explanation = format!("sasl.mechanism is {ours}, and it offers {theirs}");
                 Err(Error::broker(code, Some(&explanation)))
             }
@@ -129,7 +151,7 @@ impl Login {
 
     /// Leaves out the user, which for some services is half of the secret.
     fn describe_failure(&self) -> String {
-        format!("logging in with {} failed", self.mechanism)
+        format!("logging in with {} failed", self.name)
     }
 
     fn port_has_no_sasl(&self) -> Error {

@@ -25,6 +25,7 @@ pub(crate) use connection::{Connection, Event, Tag};
 pub use dial::{Dialer, Socket, TcpDialer};
 pub(crate) use gauge::Gauge;
 pub(crate) use handshake::{Connector, other_cluster};
+pub(crate) use login::Login;
 pub(crate) use peer::{Destination, Peer};
 pub(crate) use request::{Failure, Limits};
 pub(crate) use security::{Hooks, Security};

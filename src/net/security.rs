@@ -18,7 +18,7 @@ pub(crate) struct Hooks {
 #[derive(Default)]
 pub(crate) struct Security {
     pub(super) tls: Option<Tls>,
-    pub(super) login: Option<Arc<Login>>,
+    pub(crate) login: Option<Arc<Login>>,
 }
 
 impl Security {

@@ -9,4 +9,5 @@ mod logins;
 #[cfg(feature = "oidc")]
 mod oidc;
 mod renewal;
+mod rotation;
 mod tools;

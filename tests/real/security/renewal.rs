@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use klamm::{Client, ClientBuilder, Event, Record};
-use support::messages::{JoinGroupRequest, SaslHandshakeRequest};
+use support::messages::{JoinGroupRequest, ProduceRequest, SaslHandshakeRequest};
 use support::{
     ApiKey, Exchange, Listener, Proxy, RealKafka, eventually, eventually_some, unique, within,
 };
@@ -127,6 +127,27 @@ async fn long_requests(kafka: &RealKafka) {
     }
 }
 
+/// A connection that logged in with one password renews its session with the next.
+async fn rotated_password(kafka: &RealKafka) {
+    let (proxy, topic) = (Proxy::new(), kafka.topic(1).await);
+    let builder = as_app(client_of(kafka, Listener::SaslPlaintext)).dialer(proxy.clone());
+    add_scram_user(kafka, "SCRAM-SHA-256", "app", "app-secret").await;
+    let builder = builder.set("sasl.mechanism", "SCRAM-SHA-256");
+    let client = eventually_some("the user", async || builder.clone().connect().await.ok()).await;
+    let producer = client.producer().build().unwrap();
+    let write = async || producer.send(Record::new(&topic, "")).await.unwrap().await.unwrap();
+    write().await;
+
+    add_scram_user(kafka, "SCRAM-SHA-256", "app", "next-secret").await;
+    let next = builder.dialer(Proxy::new()).sasl_password("next-secret");
+    eventually("the password", async || next.clone().connect().await.is_ok()).await;
+    client.set_sasl_credentials("app", "next-secret").unwrap();
+    eventually("a renewal", async || write().await.offset().is_some() && most_logins(&proxy) > 1)
+        .await;
+    let writes = proxy.requests::<ProduceRequest>();
+    assert!(writes.iter().all(|it| it.connection == writes[0].connection));
+}
+
 #[tokio::test]
 async fn no_send_fails_while_sessions_are_renewed() {
     let kafka =
@@ -156,5 +177,6 @@ async fn no_send_fails_while_sessions_are_renewed() {
         under_load(&kafka, scram, || start.elapsed() > 5 * SESSION),
         under_load(&kafka, tokens, || calls.load(Relaxed) > 8),
         long_requests(&kafka),
+        rotated_password(&kafka),
     );
 }
