@@ -17,6 +17,8 @@ use crate::wire::messages::{AcknowledgeType, AcknowledgementBatch};
 
 pub(super) type Batches = BTreeMap<PartitionId, Vec<AcknowledgementBatch>>;
 
+const FOR_EVER: Duration = Duration::from_secs(365 * 24 * 3600);
+
 struct Lock {
     acquired: Arc<AcquiredRecord>,
     /// The broker started its timer a little earlier.
@@ -118,6 +120,19 @@ impl Locks {
         let lock = self.find(acquired).ok().filter(|lock| now < lock.expires)?;
         lock.renew_until = Some(renew_until);
         Some(lock.next_renewal(renew_until).is_some_and(|at| at <= now))
+    }
+
+    /// Has it renewed for as long as it waits for a retry, and after that as if it had just been handed out.
+    pub(super) fn set_waiting(
+        &mut self,
+        acquired: &AcquiredRecord,
+        is_waiting: bool,
+        now: Instant,
+    ) {
+        let renew_until = now + if is_waiting { FOR_EVER } else { self.max_renewal };
+        if let Ok(lock) = self.find(acquired) {
+            lock.renew_until = Some(renew_until);
+        }
     }
 
     pub(super) fn acknowledge(

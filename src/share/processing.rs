@@ -17,11 +17,17 @@ pub(super) struct Processing {
     settled_at: Option<Instant>,
     /// Why an acknowledgement last failed, likewise.
     failure: Option<Error>,
+    /// Why a pool's handler last failed, unless a record has been let go of since.
+    handler_failure: Option<Error>,
 }
 
 impl Processing {
     pub(super) fn settled(&mut self, now: Instant) {
-        self.settled_at = Some(now);
+        (self.settled_at, self.handler_failure) = (Some(now), None);
+    }
+
+    pub(super) fn handler_failed(&mut self, error: Error) {
+        self.handler_failure = Some(error);
     }
 
     pub(super) fn failed(&mut self, cause: &Error) {
@@ -29,7 +35,7 @@ impl Processing {
     }
 
     pub(super) fn finished(&mut self) {
-        *self = Self { finished: self.finished + 1, ..Self::default() };
+        (self.finished, self.settled_at, self.failure) = (self.finished + 1, None, None);
     }
 
     /// A job may take `longest_job` after the application was `last_active`.
@@ -43,10 +49,13 @@ impl Processing {
         if held + waiting == 0 && !is_in_vain {
             return;
         }
+        let work = Waiting::new(Work::Processing, Some(self.finished));
+        if let Some(error) = &self.handler_failure {
+            return survey.note(work, || Reason::error(Cause::UnfinishedRecord, error));
+        }
         let excuse =
             if is_in_vain { Excuse::None } else { Excuse::Until(last_active + longest_job) };
-        let work = Waiting::new(Work::Processing, Some(self.finished)).excused(excuse);
-        survey.note(work, || match (is_in_vain, &self.failure, held) {
+        survey.note(work.excused(excuse), || match (is_in_vain, &self.failure, held) {
             (true, Some(error), _) => Reason::failing(error),
             (true, None, _) => {
                 Reason::new(Cause::Rewound, "the application releases or drops every record")

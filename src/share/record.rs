@@ -101,8 +101,16 @@ impl ShareRecord {
         self.attempt.load(Relaxed)
     }
 
-    pub(crate) fn set_attempt(&self, attempt: u32) {
+    /// Keeps its lock until the next attempt, however long that takes.
+    pub(crate) fn await_retry(&self, failure: Error) {
+        self.shared.lock().retry(&self.acquired, Some(failure), Instant::now());
+    }
+
+    pub(crate) fn begin_attempt(&self, attempt: u32) {
         self.attempt.store(attempt, Relaxed);
+        if attempt > 1 {
+            self.shared.lock().retry(&self.acquired, None, Instant::now());
+        }
     }
 
     /// The key, or `None` if it is null.

@@ -250,6 +250,19 @@ impl State {
         session.locks.acknowledge(acquired, kind, waiter, outbox, now);
     }
 
+    /// Notes that a record's handler has failed and it waits for a retry, or with `None`, that this begins.
+    pub(super) fn retry(
+        &mut self,
+        acquired: &AcquiredRecord,
+        failure: Option<Error>,
+        now: Instant,
+    ) {
+        self.last_active = now;
+        let (session, outbox) = self.session(acquired.source.node);
+        session.locks.set_waiting(acquired, failure.is_some(), now);
+        failure.into_iter().for_each(|error| outbox.processing.handler_failed(error));
+    }
+
     pub(super) fn report_unacknowledged(&mut self, error: Error) {
         self.outbox.unacknowledged(error);
     }

@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use klamm::admin::{GroupState, GroupType};
+use klamm::health::Status;
+use klamm::testing::TestCluster;
 use klamm::{
     Client, ErrorCode, ErrorKind, HandlerError, Record, SeekTo, ShareConsumer, ShareRecord,
     TopicPartition,
@@ -14,6 +16,7 @@ use support::messages::{
 };
 use support::{Kafka, Proxy, ResponseError, eventually, never, unique, within, within_limit};
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep_until};
 
 const MOMENT: Duration = Duration::from_millis(700);
 
@@ -421,6 +424,38 @@ async fn a_pool_accepts_rejects_and_holds_a_record_through_an_outage() {
 
     queue.write(1).await;
     assert_eq!(delivery(&take(&mut queue.worker()).await), (3, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_large_pool_keeps_its_locks_through_a_long_outage_and_says_that_it_is_stuck() {
+    let builder = TestCluster::builder().in_memory().set("share.auto.offset.reset", "earliest");
+    let cluster = builder.start().unwrap();
+    let (client, (note, mut handled)) =
+        (cluster.client().build().unwrap(), mpsc::unbounded_channel());
+    let producer = client.producer().build().unwrap();
+    for _ in 0..64 {
+        producer.send(Record::new("jobs", "job").partition(0)).await.unwrap().detach();
+    }
+    producer.close().await.unwrap();
+
+    let back_at = Instant::now() + Duration::from_secs(900);
+    let worker = client.share_consumer().group_id("pool").subscribe(["jobs"]).unwrap();
+    let pool = worker.concurrently(64);
+    let monitor = pool.monitor();
+    tokio::spawn(pool.run(move |record| {
+        std::future::ready(match Instant::now() < back_at {
+            true => Err(HandlerError::transient("the database is down").into()),
+            false => Ok(note.send(delivery(&record)).unwrap()),
+        })
+    }));
+    sleep_until(back_at - MOMENT).await;
+    let metrics = monitor.metrics().unwrap();
+    let health = metrics.health.to_string();
+    let is_told = metrics.health.status() == Status::Stuck && health.contains("database is down");
+    assert_eq!((metrics.lost_locks, is_told), (0, true), "{health}");
+    for _ in 0..64 {
+        assert_eq!(within("a record", handled.recv()).await.unwrap().1, 1);
+    }
 }
 
 #[tokio::test]

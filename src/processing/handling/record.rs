@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::batch::Headers;
 use crate::consumer::OwnedRecord;
+use crate::error::Error;
 use crate::share::ShareRecord;
 use crate::types::TopicPartition;
 
@@ -18,8 +19,8 @@ pub(crate) trait Handled: Clone + Send + Sync + 'static {
     /// For one that is to be passed over.
     fn give_up(&self);
 
-    /// Says that it is still being worked on.
-    fn keep(&self) {}
+    /// Says that it waits for another attempt, and why.
+    fn keep(&self, _failure: &Error) {}
 }
 
 pub(crate) struct Parts<'a> {
@@ -68,7 +69,7 @@ impl Handled for Arc<ShareRecord> {
     }
 
     fn for_attempt(&self, attempt: u32) -> Self {
-        self.set_attempt(attempt);
+        self.begin_attempt(attempt);
         self.clone()
     }
 
@@ -80,7 +81,7 @@ impl Handled for Arc<ShareRecord> {
         self.reject_shared().detach();
     }
 
-    fn keep(&self) {
-        self.renew().detach();
+    fn keep(&self, failure: &Error) {
+        self.await_retry(failure.clone());
     }
 }

@@ -89,7 +89,8 @@ impl<'a, R: Handled> Retries<'a, R> {
         let (topic, attempts) = (partition.topic(), portion.attempts);
         emit!(warn, topic, %partition, offset, attempts, %cause, "retrying a failed handler");
         self.policy.tally.retries.fetch_add(1, Relaxed);
-        portion.records.iter().for_each(R::keep);
+        let failure = failure_at(offset, attempts, &describe(&*cause));
+        portion.records.iter().for_each(|record| record.keep(&failure));
         sleep(portion.backoff.next_delay()).await;
         self.portions.push(portion);
     }
@@ -133,11 +134,15 @@ impl<'a, R: Handled> Retries<'a, R> {
         });
         let mut failures = lock(&self.policy.tally.failures);
         for (partition, offset) in firsts {
-            let text = format!("attempt {} at offset {offset} failed: {cause}", portion.attempts);
-            failures.insert((partition.clone(), offset), Error::new(ErrorKind::Handler, text));
+            failures
+                .insert((partition.clone(), offset), failure_at(offset, portion.attempts, cause));
             self.listed.push((partition.clone(), offset));
         }
     }
+}
+
+fn failure_at(offset: i64, attempt: u32, cause: &str) -> Error {
+    Error::new(ErrorKind::Handler, format!("attempt {attempt} at offset {offset} failed: {cause}"))
 }
 
 impl<R> Retries<'_, R> {
