@@ -142,9 +142,7 @@ impl Assignment {
         let name = offset.topic_partition();
         let partition = self.require_mut(name)?;
         if partition.topic_id().conflicts_with(offset.topic_id) {
-            let message =
-                format!("the checkpoint is from before the topic of {name} was recreated");
-            return Err(Error::new(ErrorKind::NotAssigned, message).with_partition(name));
+            return Err(recreated_since(name));
         }
         Ok(partition)
     }
@@ -214,6 +212,11 @@ impl Assignment {
 
 fn end_of(ends: &Option<BTreeMap<TopicPartition, i64>>, name: &TopicPartition) -> Option<i64> {
     ends.as_ref().map(|ends| ends.get(name).copied().unwrap_or(0))
+}
+
+pub(super) fn recreated_since(partition: &TopicPartition) -> Error {
+    let message = format!("the checkpoint is from before the topic of {partition} was recreated");
+    Error::new(ErrorKind::NotAssigned, message).with_partition(partition)
 }
 
 fn not_assigned(partition: &TopicPartition) -> Error {

@@ -71,7 +71,20 @@ impl CommitCall<'_> {
         for offset in offsets {
             offset.check()?;
             self.env.events.check_not_lost(offset.topic_partition())?;
-            self.assignment.require_for(offset)?.commits.set_metadata(offset);
+            let mut partition = self.assignment.require_for(offset)?;
+            let name = offset.topic_partition();
+            let listed = self.env.metadata.topic(name.topic()).map(|topic| topic.id);
+            if offset.topic_id.is_known()
+                && !partition.has_seen_topic()
+                && listed.ok() != Some(offset.topic_id)
+            {
+                let message =
+                    format!("the topic of {name} has yet to be compared with the checkpoint's");
+                return Err(Error::new(ErrorKind::MetadataPending, message)
+                    .retriable()
+                    .with_partition(name));
+            }
+            partition.commits.set_metadata(offset);
         }
         self.offer(offsets.iter().map(|it| (it.topic_partition().clone(), it.into())).collect())
     }

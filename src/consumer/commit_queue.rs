@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::assignment::Assignment;
+use super::assignment::{Assignment, recreated_since};
 use super::env::Env;
 use super::partition::Partition;
 use super::progress::Offset;
@@ -18,10 +18,10 @@ use crate::checkpoint::Checkpoint;
 use crate::cluster::rpc::{ByPartition, GroupMetadata, PartitionCommit};
 use crate::config::CommitMode;
 use crate::engine::{Due, RetryState, api_timeout};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::group::GroupOffsets;
 use crate::net::Failure;
-use crate::types::TopicPartition;
+use crate::types::{TopicId, TopicPartition};
 use crate::util::lock;
 
 pub(super) type CommitResults = Vec<(TopicPartition, Result<()>)>;
@@ -53,6 +53,8 @@ struct Pending {
     /// That of the last request for this partition.
     number: u64,
     since: Instant,
+    /// The topic that its offset is of. It is not sent until metadata has shown that to be the present one.
+    unconfirmed_topic: Option<TopicId>,
     /// With the number of their request. Those that nobody awaits are dropped as others come.
     tallies: Vec<(u64, Arc<Tally>)>,
 }
@@ -154,7 +156,8 @@ impl CommitQueue {
         (assignment, env): (&mut Assignment, &mut Env),
         now: Instant,
     ) -> oneshot::Receiver<CommitResults> {
-        let (mut accepted, mut refused) = (BTreeMap::new(), BTreeMap::new());
+        let (mut accepted, mut refused, mut unconfirmed) =
+            (BTreeMap::new(), BTreeMap::new(), Vec::new());
         for offset in offsets {
             let name = offset.topic_partition().clone();
             match env.events.check_not_lost(&name).and_then(|()| assignment.require_for(offset)) {
@@ -162,11 +165,42 @@ impl CommitQueue {
                     partition.commits.set_floor(offset.into());
                     partition.commits.set_metadata(offset);
                     accepted.insert(name, offset.into());
+                    if offset.topic_id.is_known() && !partition.has_seen_topic() {
+                        unconfirmed.push(offset);
+                    }
                 }
                 Err(error) => drop(refused.insert(name, error)),
             }
         }
-        self.request_all(accepted, refused, (assignment, env), now)
+        let results = self.request_all(accepted, refused, (assignment, env), now);
+        for offset in unconfirmed {
+            if let Some(pending) = self.pending.get_mut(offset.topic_partition()) {
+                pending.unconfirmed_topic = Some(offset.topic_id);
+            }
+        }
+        results
+    }
+
+    /// Lets a commit that has waited for the id of its partition's topic go out, or fails it.
+    pub(super) fn confirm_topic(&mut self, partition: &mut Partition, id: TopicId, env: &mut Env) {
+        let Some(pending) = self.pending.get_mut(partition.name()) else { return };
+        match pending.unconfirmed_topic.take() {
+            Some(expected) if expected.conflicts_with(id) => {
+                partition.commits.withdraw();
+                self.forget_topic_of(partition.name(), &recreated_since(partition.name()), env);
+            }
+            Some(_) => pending.commit.topic_id = partition.topic_id(),
+            None => {}
+        }
+    }
+
+    /// For a partition that is given up, whose topic's id will therefore never be learnt.
+    pub(super) fn fail_unconfirmed(&mut self, name: &TopicPartition, env: &mut Env) {
+        if self.pending.get(name).is_some_and(|it| it.unconfirmed_topic.is_some()) {
+            let message =
+                "it was given up before its topic could be compared with the checkpoint's";
+            self.forget_topic_of(name, &Error::new(ErrorKind::NotAssigned, message), env);
+        }
     }
 
     /// Has automatic commits go at least as far as `offset`.
@@ -180,15 +214,12 @@ impl CommitQueue {
         if self.mode == CommitMode::Manual {
             return Err(Error::config("marks need a group.id and automatic commits"));
         }
-        let Some(position) = partition.position().filter(|it| next <= it.next) else {
+        if partition.position().is_none_or(|it| it.next < next) {
             let message = format!("offset {next} of {name} is beyond what has been handed out");
             return Err(Error::config(message).with_partition(name));
-        };
-        if partition.commits.furthest_request() <= Some(next) {
-            partition.commits.set_floor(offset.into());
-            partition.commits.set_metadata(offset);
         }
-        partition.progress.forget_before(offset.into(), position, now);
+        partition.commits.mark(offset);
+        partition.progress.mark_before(offset.into(), now);
         Ok(())
     }
 
@@ -283,13 +314,18 @@ impl CommitQueue {
     /// Commits what is done in a partition, unless commits are manual or the group has it already.
     pub(super) fn commit_done(&mut self, partition: &mut Partition, calls: u64, now: Instant) {
         // During a seek, what is done may be about to be undone.
-        if self.mode == CommitMode::Manual || partition.position().is_none() {
+        if self.mode == CommitMode::Manual
+            || partition.position().is_none()
+            || partition.unconfirmed_topic().is_some()
+        {
             return;
         }
         let Some(done) = partition.progress.done(calls) else { return };
         let pending = self.pending.get(partition.name()).map(|pending| pending.commit.offset.next);
         let latest = pending.or(partition.commits.stored().map(|stored| stored.next));
-        if latest != Some(partition.commits.at_least(done).next) {
+        if latest != Some(partition.commits.at_least(done).next)
+            || partition.commits.has_new_metadata()
+        {
             self.request(partition, done, None, now);
         }
     }
@@ -329,13 +365,15 @@ impl CommitQueue {
         let offset = partition.commits.request(offset);
         let commit =
             PartitionCommit { partition: name.clone(), topic_id: partition.topic_id(), offset };
-        let (since, mut tallies) =
-            self.pending.remove(&name).map_or((now, Vec::new()), |it| (it.since, it.tallies));
+        let earlier = self.pending.remove(&name);
+        let unconfirmed_topic =
+            earlier.as_ref().and_then(|it| it.unconfirmed_topic).or(partition.unconfirmed_topic());
+        let (since, mut tallies) = earlier.map_or((now, Vec::new()), |it| (it.since, it.tallies));
         if tallies.len() == tallies.capacity() {
             tallies.retain(|(_, tally)| tally.is_awaited());
         }
         tallies.extend(tally.map(|tally| (number, tally.clone())));
-        self.pending.insert(name, Pending { commit, number, since, tallies });
+        self.pending.insert(name, Pending { commit, number, since, unconfirmed_topic, tallies });
         self.next_expiry = self.next_expiry.min(Due::At(now + self.time_limit));
     }
 
@@ -376,13 +414,17 @@ impl CommitQueue {
 
     /// When the next request is due.
     pub(super) fn due(&self) -> Due {
-        Due::now_if(!self.pending.is_empty()).max(self.retry.due())
+        Due::now_if(self.sendable().next().is_some()).max(self.retry.due())
     }
 
-    /// Everything that is pending.
+    fn sendable(&self) -> impl Iterator<Item = &PartitionCommit> {
+        self.pending.values().filter(|it| it.unconfirmed_topic.is_none()).map(|it| &it.commit)
+    }
+
+    /// Everything that can be sent.
     pub(super) fn next_batch(&self, now: Instant) -> CommitBatch {
         CommitBatch {
-            commits: self.pending.values().map(|it| it.commit.clone()).collect(),
+            commits: self.sendable().cloned().collect(),
             up_to: self.requests,
             sent_at: now,
         }

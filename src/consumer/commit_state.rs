@@ -1,6 +1,6 @@
 //! What one owned partition's commits have said, and may say.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -30,8 +30,16 @@ pub(super) struct CommitState {
     renew_at: Option<Instant>,
     /// For the commits' metadata.
     initial_partitions: Option<InitialPartitions>,
-    /// The application's own metadata, and the offset that it goes with.
-    own_metadata: Option<Box<(i64, String)>>,
+    own_metadata: Option<Box<OwnMetadata>>,
+}
+
+/// What the application has last given with an offset.
+struct OwnMetadata {
+    /// Those whose commits have it.
+    offsets: RangeInclusive<i64>,
+    text: String,
+    /// Whether it needs a commit even if the offset stays.
+    is_news: bool,
 }
 
 impl CommitState {
@@ -90,14 +98,39 @@ impl CommitState {
     /// For a commit of `offset`.
     pub(super) fn metadata(&self, offset: Option<i64>) -> String {
         match self.own_metadata.as_deref() {
-            Some((own, text)) if Some(*own) == offset => text.clone(),
+            Some(OwnMetadata { offsets, text, .. })
+                if !text.is_empty() && offset.is_some_and(|it| offsets.contains(&it)) =>
+            {
+                text.clone()
+            }
             _ => self.initial_partitions.map(InitialPartitions::to_metadata).unwrap_or_default(),
         }
     }
 
     pub(super) fn set_metadata(&mut self, of: &Checkpoint) {
-        let own = || Box::new((of.next_offset, of.metadata.clone()));
-        self.own_metadata = (!of.metadata.is_empty()).then(own);
+        let (offsets, text) = (of.next_offset..=of.next_offset, of.metadata.clone());
+        self.own_metadata = Some(Box::new(OwnMetadata { offsets, text, is_news: false }));
+    }
+
+    /// A commit may go further than the mark, as past a transaction's marker, and still has its metadata.
+    pub(super) fn mark(&mut self, mark: &Checkpoint) {
+        self.floor = Some(self.at_least(mark.into()));
+        let none = || OwnMetadata { offsets: 0..=0, text: String::new(), is_news: false };
+        let own = self.own_metadata.get_or_insert_with(|| Box::new(none()));
+        if *own.offsets.start() <= mark.next_offset {
+            own.is_news |= own.text != mark.metadata;
+            own.offsets = mark.next_offset..=i64::MAX;
+            own.text.clone_from(&mark.metadata);
+        }
+    }
+
+    pub(super) fn has_new_metadata(&self) -> bool {
+        self.own_metadata.as_ref().is_some_and(|own| own.is_news)
+    }
+
+    /// For a commit that was not made, since its offset is of another topic.
+    pub(super) fn withdraw(&mut self) {
+        (self.floor, self.own_metadata) = (None, None);
     }
 
     /// Later commits go at least as far as `offset`, however far earlier ones went.
@@ -112,6 +145,7 @@ impl CommitState {
 
     pub(super) fn request(&mut self, offset: Offset) -> CommittedOffset {
         let Offset { next, epoch } = *self.floor.insert(self.at_least(offset));
+        self.own_metadata.iter_mut().for_each(|own| own.is_news = false);
         CommittedOffset { next, epoch, metadata: self.metadata(Some(next)) }
     }
 
@@ -133,7 +167,8 @@ impl CommitState {
         (self.stored, self.failure) = (None, Some(failure.clone()));
     }
 
-    pub(super) fn seek(&mut self) {
+    pub(super) fn seek(&mut self, to: i64) {
+        self.own_metadata.take_if(|own| to < *own.offsets.start());
         (self.floor, self.offered, self.uncommitted) = (None, None, None);
     }
 }
@@ -146,7 +181,7 @@ mod tests {
     fn only_a_seek_lets_a_commit_fall() {
         let mut state = CommitState::default();
         assert_eq!([9, 4].map(|it| state.request(Offset::at(it)).next), [9, 9]);
-        state.seek();
+        state.seek(4);
         assert_eq!(state.request(Offset::at(4)).next, 4);
     }
 }

@@ -105,6 +105,7 @@ impl Delivery<'_> {
             partition.progress.pass(end, self.timer.calls());
             return None;
         }
+        partition.note_fed();
         self.timer.hand_out(entries.len());
         self.env.metrics.records += entries.len() as u64;
         if let (0, timestamp @ 0..) = (entries.start, run.entries()[0].timestamp) {

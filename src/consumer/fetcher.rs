@@ -33,6 +33,9 @@ const SHORT_WAIT: Duration = Duration::from_millis(100);
 /// A fetch that could keep such a partition waiting for longer than this is given up for it.
 const LONGEST_DELAY: Duration = Duration::from_secs(1);
 
+/// The wait of a fetch that cannot be given up for a seek.
+const BRIEF_WAIT: Duration = Duration::from_millis(20);
+
 /// A fetch that has taken this long is not just about to be answered.
 const SURELY_HELD: Duration = Duration::from_millis(5);
 
@@ -200,7 +203,8 @@ impl<'a> Fetcher<'a> {
                 charge = wait_for_room(shared, room) => charge,
             },
         };
-        let Some((request, limits)) = self.request(&connection, allowance)? else {
+        let can_give_up = self.spare.begin_fetch(Instant::now());
+        let Some((request, limits)) = self.request(&connection, allowance, can_give_up)? else {
             return Ok(Some(connection));
         };
         // A broker does not count the headers, which are not worth a wait.
@@ -211,7 +215,7 @@ impl<'a> Fetcher<'a> {
         connection.send(&request, limits, ());
         // Another connection may have to be dialled, and log in.
         let detour = SURELY_HELD + connection.peer().round_trip() * 8;
-        let is_long_poll = demand.is_idle && limits.wait > detour;
+        let is_long_poll = can_give_up && demand.is_idle && limits.wait > detour;
         let mut event = tokio::select! {
             biased;
             event = connection.next_event() => event,
@@ -308,6 +312,7 @@ impl<'a> Fetcher<'a> {
         &mut self,
         connection: &Connection,
         allowance: Allowance,
+        can_give_up: bool,
     ) -> Result<Option<(FetchRequest, Limits)>> {
         let (common, settings) = (&self.shared.settings.common, &self.shared.settings.consumer);
         let has_sessions = connection.peer().version_of::<FetchRequest>(i16::MAX)? >= SESSIONS_FROM;
@@ -317,10 +322,13 @@ impl<'a> Fetcher<'a> {
         {
             return Ok(None);
         }
-        if is_at(&state, self.node, Source::lacks_a_log_end) {
+        let lacks_a_log_end = is_at(&state, self.node, Source::lacks_a_log_end);
+        if lacks_a_log_end {
             self.session.restart();
         }
-        let wait = self.max_wait(&state);
+        // Without a log's end, nothing tells a fetch that is held from one that is being answered.
+        let is_brief = !can_give_up || (lacks_a_log_end && *settings.fetch_min_bytes <= 1);
+        let wait = self.max_wait(&state).min(if is_brief { BRIEF_WAIT } else { Duration::MAX });
         let (assignment, env) = state.assignment_mut();
         // Without the rack, a leader serves the records itself.
         let hides_rack = env.avoids_followers_until.is_some_and(|until| Instant::now() < until);

@@ -69,7 +69,7 @@ impl Consumer {
     }
 
     /// Says that all records before an offset are done, however they were handed out, so that automatic
-    /// commits go at least that far, with its metadata. Under
+    /// commits go at least that far. They have its metadata until the next mark. Under
     /// [`CommitMode::Marked`](crate::CommitMode::Marked), use it in place of marking records.
     ///
     /// # Errors
@@ -84,7 +84,8 @@ impl Consumer {
     ///
     /// # Errors
     ///
-    /// As for `group_offsets` and [`commit_offsets`](Self::commit_offsets).
+    /// As for `group_offsets` and [`commit_offsets`](Self::commit_offsets). A retriable one if a
+    /// partition was assigned so lately that its topic cannot be compared with the checkpoint's yet.
     pub fn group_offsets_at(
         &self,
         offsets: impl IntoIterator<Item = Checkpoint>,

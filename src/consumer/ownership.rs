@@ -351,6 +351,7 @@ impl Ownership {
             parts
                 .assignment
                 .change(name, |partition| commits.commit_for_release(partition, calls, parts.now));
+            parts.commits.fail_unconfirmed(name, parts.env);
             parts.remove(name, loss);
             self.releasing.insert(name.clone());
         }

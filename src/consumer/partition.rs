@@ -127,6 +127,8 @@ pub(super) struct Partition {
     /// When it was assigned, or last had something handed out.
     moved_at: Instant,
     /// When it was assigned, moved or resumed, or a fetch last brought it something.
+    fetched_at: Instant,
+    /// The same, except that markers and aborted records do not count.
     fed_at: Instant,
     pub(super) progress: Progress,
     pub(super) commits: CommitState,
@@ -155,6 +157,7 @@ impl Partition {
             is_awaited: false,
             caught_up_at: None,
             moved_at: now,
+            fetched_at: now,
             fed_at: now,
             progress: Progress::new(mode),
             commits: CommitState::default(),
@@ -202,7 +205,11 @@ impl Partition {
     }
 
     pub(super) fn checkpoint(&self) -> Option<Checkpoint> {
-        Some(self.assignment.checkpoint(self.position()?))
+        // Until metadata has come, the id is that of the checkpoint which was restored.
+        Some(Checkpoint {
+            topic_id: self.topic_id(),
+            ..self.assignment.checkpoint(self.position()?)
+        })
     }
 
     pub(super) fn await_own_commit(&mut self, must_wait: bool) {
@@ -218,7 +225,7 @@ impl Partition {
         }
         self.move_to(Reading::At(FetchBuffer::new(position)));
         self.progress.seek(position, calls);
-        self.commits.seek();
+        self.commits.seek(position.next);
     }
 
     pub(super) fn rewinds(&self) -> &Rewinds {
@@ -336,6 +343,16 @@ impl Partition {
         }
     }
 
+    /// Whether metadata has told which topic it is of.
+    pub(super) fn has_seen_topic(&self) -> bool {
+        self.assignment.topic_id.get().is_some() || self.route.leader.is_some()
+    }
+
+    /// The topic that its position is of, if that may have been recreated since.
+    pub(super) fn unconfirmed_topic(&self) -> Option<TopicId> {
+        Some(self.route.topic_id).filter(|id| id.is_known() && !self.has_seen_topic())
+    }
+
     pub(super) fn follow(&mut self, replica: NodeId, until: Instant) {
         self.route.follower = Some((replica, until));
     }
@@ -393,7 +410,12 @@ impl Partition {
     }
 
     pub(super) fn note_fetched(&mut self, now: Instant) {
-        self.fed_at = now;
+        self.fetched_at = now;
+    }
+
+    /// What was fetched has turned out to have records for the application.
+    pub(super) fn note_fed(&mut self) {
+        self.fed_at = self.fetched_at;
     }
 
     pub(super) fn fed_at(&self) -> Instant {
@@ -401,7 +423,7 @@ impl Partition {
     }
 
     pub(super) fn active_at(&self) -> Instant {
-        self.fed_at.max(self.moved_at)
+        self.fetched_at.max(self.moved_at)
     }
 
     // What holds it back
@@ -436,7 +458,8 @@ impl Partition {
 
     /// Its next fetch does not wait for a long poll.
     pub(super) fn hurry(&mut self) {
-        (self.is_awaited, self.fed_at) = (true, Instant::now());
+        let now = Instant::now();
+        (self.is_awaited, self.fetched_at, self.fed_at) = (true, now, now);
     }
 
     pub(super) fn set_credit(&mut self, credit: Credit) {

@@ -172,7 +172,7 @@ impl Completion {
 
 /// A stretch of the partition that the application has been given, or that had nothing to give.
 struct DeliveredRange {
-    /// `None` once it is done.
+    /// `None` once it is done or abandoned.
     completion: Option<Arc<Completion>>,
     /// The number of the receive call that returned it.
     call: u64,
@@ -186,6 +186,12 @@ struct DeliveredRange {
 enum Offsets {
     Consecutive(Range<i64>),
     Scattered(Box<[i64]>),
+    /// From a record that was dropped without a mark to the end of the last that was handed out since.
+    /// Only a mark by number can finish these, so there is no use in telling them apart.
+    Abandoned {
+        from: Offset,
+        until: i64,
+    },
 }
 
 impl Offsets {
@@ -193,6 +199,7 @@ impl Offsets {
         match self {
             Self::Consecutive(range) => range.clone().nth(index),
             Self::Scattered(offsets) => offsets.get(index).copied(),
+            Self::Abandoned { from, until } => (from.next..*until).nth(index),
         }
     }
 
@@ -200,13 +207,51 @@ impl Offsets {
         match self {
             Self::Consecutive(range) => range.clone().count(),
             Self::Scattered(offsets) => offsets.len(),
+            Self::Abandoned { from, until } => (from.next..*until).count(),
         }
+    }
+
+    fn last(&self) -> Option<i64> {
+        self.get(self.len().checked_sub(1)?)
     }
 }
 
 impl DeliveredRange {
+    fn is_abandoned(&self) -> bool {
+        matches!(self.offsets, Offsets::Abandoned { .. })
+    }
+
+    /// Takes in the next range, for one that is abandoned.
+    fn absorb(&mut self, next: &Self) {
+        if let (Offsets::Abandoned { until, .. }, Some(last)) =
+            (&mut self.offsets, next.offsets.last())
+        {
+            *until = last.saturating_add(1);
+        }
+        self.end = next.end;
+    }
+
+    /// Abandons it from its first open record on, if nobody can mark that any more.
+    fn abandon_if_out_of_reach(&mut self, calls: u64) {
+        let is_out_of_reach = self.completion.as_mut().is_some_and(|it| Arc::get_mut(it).is_some());
+        if is_out_of_reach
+            && let Some(offset) = self.first_open(CommitMode::Marked, calls)
+            && let Some(completion) = self.completion.take()
+        {
+            let partition = completion.assignment.partition.clone();
+            // An application that marks by number does so all the time. The watchdog warns of the rest.
+            log!(debug, topic = partition.topic(), %partition, offset, "a record was dropped without mark_done");
+            let until = self.offsets.last().unwrap_or(offset).saturating_add(1);
+            let from = Offset { next: offset, epoch: completion.leader_epoch };
+            self.offsets = Offsets::Abandoned { from, until };
+        }
+    }
+
     /// The offset of the first record that is not done.
     fn first_open(&mut self, mode: CommitMode, calls: u64) -> Option<i64> {
+        if self.is_abandoned() {
+            return self.offsets.get(0);
+        }
         let completion = self.completion.as_ref()?;
         let open = match mode {
             CommitMode::Marked => self.offsets.get(completion.marked_prefix()),
@@ -244,9 +289,8 @@ pub(super) struct Progress {
     pub(super) mode: CommitMode,
     /// Everything before this is done. `None` until there is a position.
     done: Option<Offset>,
+    /// Only the last can be abandoned.
     ranges: VecDeque<DeliveredRange>,
-    /// The last range can never be done, so there is no use in tracking later ones.
-    is_stuck: bool,
     compact_at: usize,
     /// In `Manual` mode, which tracks no more: the last records, for as long as their turn lasts.
     latest: Option<(Unfinished, Arc<Completion>)>,
@@ -255,7 +299,7 @@ pub(super) struct Progress {
 impl Progress {
     pub(super) fn new(mode: CommitMode) -> Self {
         let (done, ranges, latest) = Default::default();
-        Self { mode, done, ranges, is_stuck: false, compact_at: 0, latest }
+        Self { mode, done, ranges, compact_at: 0, latest }
     }
 
     /// Notes that a receive call, given by its number and its time, returns records with these
@@ -325,22 +369,20 @@ impl Progress {
             .filter(|delivered| delivered.end.next > to.next)
             .for_each(|delivered| delivered.end = to);
         self.done = self.done.filter(|done| done.next < to.next).or(Some(to));
-        (self.is_stuck, self.latest) = (false, None);
+        self.latest = None;
         self.pass(to, calls);
     }
 
-    /// Forgets the ranges that lie before `offset`, which the application has declared done. Commits
-    /// take that from their floor. What follows a forgotten mark stays untracked until all is done.
-    pub(super) fn forget_before(&mut self, offset: Offset, position: Offset, now: Instant) {
-        self.is_stuck &= offset.next < position.next;
-        while self.ranges.len() > usize::from(self.is_stuck)
-            && self.ranges[0].end.next <= offset.next
-        {
+    /// Notes that the application has declared all records before `offset` done.
+    pub(super) fn mark_before(&mut self, offset: Offset, now: Instant) {
+        while self.ranges.front().is_some_and(|oldest| oldest.end.next <= offset.next) {
             self.done = self.ranges.pop_front().map(|delivered| delivered.end);
         }
         let Some(oldest) = self.ranges.front_mut() else { return };
-        if self.is_stuck && oldest.end.next <= offset.next {
-            oldest.handed_out_at = Some(now);
+        if let Offsets::Abandoned { from, .. } = &mut oldest.offsets
+            && from.next < offset.next
+        {
+            (*from, oldest.handed_out_at) = (offset, Some(now));
         } else if let Some(completion) = &oldest.completion {
             let is_before = |index: &usize| oldest.offsets.get(*index) < Some(offset.next);
             completion.mark(0..(0..oldest.offsets.len()).take_while(is_before).count());
@@ -350,10 +392,11 @@ impl Progress {
     /// How far everything is done, after `calls` receive calls.
     pub(super) fn done(&mut self, calls: u64) -> Option<Offset> {
         while let Some(oldest) = self.ranges.front_mut() {
-            match oldest.first_open(self.mode, calls) {
-                None => self.done = self.ranges.pop_front().map(|delivered| delivered.end),
-                Some(open) if Some(open) == oldest.offsets.get(0) => break,
-                Some(open) => return Some(Offset { next: open, epoch: oldest.end.epoch }),
+            match (oldest.first_open(self.mode, calls), &oldest.offsets) {
+                (None, _) => self.done = self.ranges.pop_front().map(|delivered| delivered.end),
+                (_, Offsets::Abandoned { from, .. }) => return Some(*from),
+                (open, offsets) if open == offsets.get(0) => break,
+                (Some(open), _) => return Some(Offset { next: open, epoch: oldest.end.epoch }),
             }
         }
         self.done
@@ -386,32 +429,27 @@ impl Progress {
             return;
         }
         self.done(calls);
-        if self.ranges.len() >= self.compact_at && !self.is_stuck {
+        if self.ranges.len() >= self.compact_at {
             self.compact(calls);
             self.compact_at = 8 + self.ranges.len() * 2;
         }
-        if !self.is_stuck {
-            self.ranges.push_back(delivered);
+        match self.ranges.back_mut() {
+            Some(last) if last.is_abandoned() => last.absorb(&delivered),
+            _ => self.ranges.push_back(delivered),
         }
     }
 
-    /// Merges neighbours that are done, and cuts off all that follows one that never will be.
+    /// Merges neighbours that are done, and all that follows a record which was dropped without a mark.
     fn compact(&mut self, calls: u64) {
         for mut delivered in std::mem::take(&mut self.ranges) {
-            let is_out_of_reach = delivered
-                .completion
-                .as_mut()
-                .is_some_and(|completion| Arc::get_mut(completion).is_some());
-            let open = delivered.first_open(self.mode, calls);
-            if let (Some(offset), Some(completion), true) =
-                (open, &delivered.completion, is_out_of_reach && self.mode == CommitMode::Marked)
-            {
-                let partition = completion.assignment.partition.clone();
-                // An application that marks by number does so all the time. The watchdog warns of the rest.
-                log!(debug, topic = partition.topic(), %partition, offset, "a record was dropped without mark_done");
-                self.is_stuck = true;
-                return self.ranges.push_back(delivered);
+            if let Some(last) = self.ranges.back_mut().filter(|it| it.is_abandoned()) {
+                last.absorb(&delivered);
+                continue;
             }
+            if self.mode == CommitMode::Marked {
+                delivered.abandon_if_out_of_reach(calls);
+            }
+            let open = delivered.first_open(self.mode, calls);
             match self.ranges.back_mut() {
                 Some(last) if last.completion.is_none() && open.is_none() => {
                     last.end = delivered.end;
@@ -498,6 +536,38 @@ mod tests {
         assert_eq!(done(&mut progress, 2), 2);
         completion.mark(0..2);
         assert_eq!(done(&mut progress, 2), 50);
+    }
+
+    #[test]
+    fn marks_by_number_and_seeks_in_any_order_finish_exactly_what_is_marked() {
+        for seed in 0..300 {
+            let (mut progress, mut random) =
+                (started(CommitMode::Marked), fastrand::Rng::with_seed(seed));
+            let (mut position, mut open) = (0, std::collections::BTreeSet::new());
+            for _ in 0..200 {
+                match random.u8(..20) {
+                    0 => {
+                        position = random.i64(0..position + 20);
+                        open.retain(|it| *it < position);
+                        progress.seek(Offset::at(position), 1);
+                    }
+                    1 => {
+                        let mark = random.i64(0..=position);
+                        open.retain(|it| *it >= mark);
+                        progress.mark_before(Offset::at(mark), Instant::now());
+                        assert!(open.is_empty() || done(&mut progress, 1) >= mark, "seed {seed}");
+                    }
+                    _ => {
+                        let offsets = [position, position + 1];
+                        position += random.i64(2..4);
+                        open.extend(offsets);
+                        hand_out(&mut progress, &offsets, position, 1);
+                    }
+                }
+                let first_open = open.first().copied().unwrap_or(position);
+                assert!(done(&mut progress, 1) <= first_open, "seed {seed}");
+            }
+        }
     }
 
     #[test]

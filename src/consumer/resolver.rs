@@ -17,7 +17,7 @@ use crate::cluster::rpc::{EARLIEST, LATEST, LogQuery};
 use crate::config::OffsetReset;
 use crate::engine::log;
 use crate::error::{Error, ErrorKind, Result};
-use crate::types::{NodeId, SeekTo, TopicPartition};
+use crate::types::{NodeId, SeekTo, TopicId, TopicPartition};
 use crate::util::unix_millis;
 
 /// A commit from a later epoch than the known leader's means that this leader is deposed, and its
@@ -96,6 +96,7 @@ impl OffsetResolver<'_> {
             SeekTo::End => partition.look_up(LATEST, Purpose::Seek),
             SeekTo::Time(timestamp) => partition.look_up(timestamp, Purpose::Seek),
         }
+        partition.expect_topic(TopicId::UNKNOWN);
         self.moved(partition);
         Ok(())
     }
@@ -139,6 +140,9 @@ impl OffsetResolver<'_> {
             partition.commits.learn_initial_partitions(initial);
         }
         partition.set_leader(leader.as_ref().ok().copied(), self.env);
+        if let Ok(topic) = metadata.topic(partition.name().topic()) {
+            self.commits.confirm_topic(partition, topic.id, self.env);
+        }
         if let Err(mut error) = leader {
             if is_by_hand && metadata.failure.is_none() {
                 error = partition.retry().confirm_unknown(error, self.now);

@@ -1,7 +1,7 @@
 //! Offsets as values: checkpoints, commits by number, and partitions that come and go.
 
 use klamm::{Checkpoint, CommitMode, ErrorKind, SeekTo};
-use support::messages::OffsetCommitRequest;
+use support::messages::{MetadataRequest, OffsetCommitRequest};
 use support::{eventually, never, unique};
 
 use super::*;
@@ -42,6 +42,43 @@ async fn a_stored_checkpoint_goes_on_after_its_record_or_notices_a_recreated_top
     let mut member = scene.consumer(|it| it.group_id(unique("group")));
     receive(&mut member).await;
     assert_eq!(member.commit_offsets([stored]).await.unwrap_err().kind(), ErrorKind::NotAssigned);
+}
+
+#[tokio::test]
+async fn a_checkpoint_speaks_only_of_its_own_topic_even_before_metadata_has_come() {
+    let (mut scene, group) = (Scene::with_ten_records().await, unique("group"));
+    let partition = scene.partitions[0].clone();
+    let client = scene.kafka.client_through(&scene.proxy);
+    let builder = || {
+        let builder = client.clone().build().unwrap().consumer();
+        builder.group_id(&group).allow_auto_create_topics(false)
+    };
+    let manual = || builder().commit_mode(CommitMode::Manual).assign([partition.clone()]).unwrap();
+    let stored = receive(&mut scene.consumer(|it| it)).await.first().position().checkpoint();
+    let restored = builder().assign_at([&stored]).unwrap();
+    assert_eq!(restored.checkpoint(&partition).unwrap(), stored);
+    restored.close().await.unwrap();
+    let consumer = manual();
+    within("a commit", consumer.commit_offsets([stored.clone()])).await.unwrap();
+    consumer.close().await.unwrap();
+
+    scene.kafka.delete_topic(&scene.topic).await;
+    scene.kafka.new_topic().name(&scene.topic).replicas(&[&[1, 2, 3]]).create().await;
+    scene.producer = producer(&scene.kafka);
+    scene.write(0, 1, 5, 10).await;
+    scene.proxy.clear_history();
+    let has_topics = |it: &MetadataRequest| it.topics.as_ref().is_some_and(|it| !it.is_empty());
+    scene.proxy.on::<MetadataRequest>().when(has_topics).delay(MOMENT / 4);
+    let consumer = manual();
+    consumer.group_offsets_at([stored.clone()]).unwrap_err();
+    let error = within("a refusal", consumer.commit_offsets([stored.clone()])).await.unwrap_err();
+    assert!(error.to_string().contains("recreated"), "{error}");
+    builder().assign_at([&stored]).unwrap().close().await.unwrap();
+    assert!(scene.proxy.requests::<OffsetCommitRequest>().is_empty());
+
+    let mut moved = builder().group_id("").assign_at([&stored]).unwrap();
+    moved.seek(&partition, SeekTo::Offset(4)).unwrap();
+    expect(&mut moved, 4..5).await;
 }
 
 #[tokio::test]
@@ -91,6 +128,51 @@ async fn a_number_is_marked_without_its_records_and_never_beyond_them() {
     consumer.mark_offset(&at(8)).unwrap();
     consumer.close().await.unwrap();
     assert_eq!(scene.kafka.committed(&group, &scene.topic).await, [(0, 8)].into());
+}
+
+#[tokio::test]
+async fn a_seek_neither_undoes_a_mark_by_number_nor_finishes_what_lies_behind_it() {
+    let scene = Scene::led_by(&[1]).await;
+    scene.write(0, 1, 100, 10).await;
+    let partition = &scene.partitions[0];
+    let at = |offset| Checkpoint::new(partition.clone(), offset);
+    for (later_mark, expected) in [(60, 60), (0, 50)] {
+        let group = unique("group");
+        let marking = |it: ConsumerBuilder| it.group_id(&group).commit_mode(CommitMode::Marked);
+        let mut consumer = scene.consumer(|it| marking(it).max_poll_records(1));
+        expect(&mut consumer, 0..100).await;
+        consumer.mark_offset(&at(50)).unwrap();
+        consumer.seek(partition, SeekTo::Offset(90)).unwrap();
+        consumer.mark_offset(&at(later_mark)).unwrap();
+        consumer.close().await.unwrap();
+        assert_eq!(scene.kafka.committed(&group, &scene.topic).await, [(0, expected)].into());
+    }
+}
+
+#[tokio::test]
+async fn a_marks_metadata_is_committed_past_a_marker_and_when_only_it_has_changed() {
+    let (scene, group) = (Scene::led_by(&[1]).await, unique("group"));
+    let producer = scene.client.producer().transactional_id(unique("marker"));
+    let mut producer = producer.build_transactional().await.unwrap();
+    let transaction = producer.begin().await.unwrap();
+    transaction.send(Record::new(&scene.topic, "v")).await.unwrap().detach();
+    transaction.commit().await.unwrap();
+
+    let marking = |it: ConsumerBuilder| it.group_id(&group).commit_mode(CommitMode::Marked);
+    let mut consumer =
+        scene.consumer(|it| marking(it).caught_up_events(true).set("auto.commit.interval.ms", 20));
+    let partition = &scene.partitions[0];
+    expect(&mut consumer, 0..1).await;
+    expect_caught_up(&mut consumer).await;
+    for (offset, text) in [(1, "first"), (2, "second")] {
+        let mark = Checkpoint::new(partition.clone(), offset).with_metadata(text);
+        consumer.mark_offset(&mark).unwrap();
+        eventually(text, async || {
+            let committed = consumer.committed_checkpoint(partition).await.unwrap();
+            committed.is_some_and(|it| (it.next_offset(), it.metadata()) == (2, text))
+        })
+        .await;
+    }
 }
 
 #[tokio::test]
@@ -174,6 +256,35 @@ async fn a_seek_or_a_resume_gets_past_the_fetch_in_flight() {
     controller.resume([first]).unwrap();
     expect(&mut consumer, 5..6).await;
     assert_eq!(consumer.metrics().fetch_errors, 0);
+}
+
+#[tokio::test]
+async fn a_consumers_first_fetch_does_not_hold_up_a_seek() {
+    let scene = Scene::with_ten_records().await;
+    let mut consumer = scene.consumer(|it| it.auto_offset_reset(OffsetReset::Latest));
+    eventually("a fetch", async || !scene.fetches().is_empty()).await;
+    consumer.seek(&scene.partitions[0], SeekTo::Offset(8)).unwrap();
+    expect(&mut consumer, 8..10).await;
+    let first = &scene.fetches()[0];
+    assert!(first.body.max_wait_ms < 100 || first.reply().is_none());
+}
+
+#[tokio::test]
+async fn frequent_seeks_cost_few_connections_and_leave_no_fetch_sessions_behind() {
+    let scene = Scene::with_ten_records().await;
+    let mut consumer = scene.consumer(|it| it);
+    expect(&mut consumer, 0..10).await;
+    let (began, dials) = (std::time::Instant::now(), scene.proxy.dials().len());
+    for _ in 0..40 {
+        let fetches = scene.fetches().len();
+        consumer.seek(&scene.partitions[0], SeekTo::Offset(10)).unwrap();
+        eventually("a fetch", async || scene.fetches().len() > fetches).await;
+    }
+    let dials = scene.proxy.dials().len() - dials;
+    assert!(dials <= 3 + began.elapsed().as_secs() as usize, "{dials} in {:?}", began.elapsed());
+    // A session is opened by the answer, so nobody would close that of a fetch which was given up.
+    let mut opening = scene.fetches().into_iter().filter(|it| it.body.session_epoch == 0);
+    assert!(opening.all(|it| it.body.max_wait_ms < 100 || it.body.session_id == 0));
 }
 
 #[tokio::test]

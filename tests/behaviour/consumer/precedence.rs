@@ -56,6 +56,25 @@ async fn an_idle_partition_is_waited_for_within_the_bound_and_a_paused_one_not_a
 }
 
 #[tokio::test]
+async fn a_partition_that_gets_only_aborted_records_counts_as_idle() {
+    let scene = Scene::led_by(&[1, 2]).await;
+    write_at(&scene, 0, [1, 2]).await;
+    let producer = scene.client.producer().transactional_id(support::unique("aborting"));
+    let mut producer = producer.build_transactional().await.unwrap();
+    let mut abort = async || {
+        let transaction = producer.begin().await.unwrap();
+        transaction.send(Record::new(&scene.topic, "v").partition(1)).await.unwrap().await.unwrap();
+        transaction.abort().await.unwrap();
+    };
+    abort().await;
+    let mut consumer = scene.consumer(|it| it.timestamp_order(true).max_idle_wait(MOMENT * 4));
+    tokio::select! {
+        times = times(&mut consumer, 2) => assert_eq!(times, [1, 2]),
+        () = async { loop { abort().await } } => {}
+    }
+}
+
+#[tokio::test]
 async fn a_commit_covers_only_what_was_handed_out_and_a_dead_broker_is_not_waited_for_for_ever() {
     let (scene, group) = (Scene::led_by(&[1, 2]).await, support::unique("group"));
     write_at(&scene, 0, [1, 2, 5]).await;
