@@ -47,7 +47,8 @@ struct OutcomeState {
     fates: SmallVec<[(Range<u32>, Fate); 1]>,
     /// A delivery keeps its place here for as long as it lives.
     wakers: SmallVec<[Option<Waker>; 1]>,
-    watchers: Vec<Watcher>,
+    #[expect(clippy::box_collection, reason = "a batch without reports pays one word, not three")]
+    watchers: Option<Box<Vec<Watcher>>>,
 }
 
 impl Outcome {
@@ -63,12 +64,12 @@ impl Outcome {
     pub(super) fn resolve(&self, records: Range<u32>, fate: Fate) -> Vec<Watcher> {
         let mut state = lock(&self.state);
         state.wakers.iter_mut().filter_map(Option::take).for_each(wake_after_unlock);
-        let watchers = match state.watchers.iter().all(|it| records.contains(&it.index)) {
-            true => std::mem::take(&mut state.watchers),
-            false => state.watchers.extract_if(.., |it| records.contains(&it.index)).collect(),
-        };
-        state.fates.push((records, fate));
-        watchers
+        state.fates.push((records.clone(), fate));
+        let Some(watchers) = &mut state.watchers else { return Vec::new() };
+        match watchers.iter().all(|it| records.contains(&it.index)) {
+            true => std::mem::take(watchers),
+            false => watchers.extract_if(.., |it| records.contains(&it.index)).collect(),
+        }
     }
 
     /// For the outcome of an unrouted record, which is from now on that of `delivery`.
@@ -116,7 +117,7 @@ impl Delivery {
     /// appended, so that there is no outcome yet.
     pub(super) fn report_to(&self, inbox: Arc<Inbox>, token: usize) {
         let watcher = Watcher { inbox, token, index: self.index, timestamp: self.timestamp };
-        lock(&self.outcome.state).watchers.push(watcher);
+        lock(&self.outcome.state).watchers.get_or_insert_default().push(watcher);
     }
 
     /// Gives up this record's receipt. If it fails, the next [`flush`](super::Producer::flush) or

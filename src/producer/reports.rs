@@ -35,7 +35,7 @@ impl Producer {
     ///     for (number, line) in ["one", "two"].into_iter().enumerate() {
     ///         sender.send(Record::new("log", line), number).await?;
     ///     }
-    ///     klamm::Result::Ok(())
+    ///     Ok::<_, klamm::Error>(())
     /// });
     /// while let Some(report) = reports.recv().await {
     ///     println!("line {}: {:?}", report.context(), report.result());
