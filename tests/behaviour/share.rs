@@ -445,7 +445,7 @@ async fn a_large_pool_keeps_its_locks_through_a_long_outage_and_says_that_it_is_
     tokio::spawn(pool.run(move |record| {
         std::future::ready(match Instant::now() < back_at {
             true => Err(HandlerError::transient("the database is down").into()),
-            false => Ok(note.send(delivery(&record)).unwrap()),
+            false => note.send(delivery(&record)).map_err(Into::into),
         })
     }));
     sleep_until(back_at - MOMENT).await;

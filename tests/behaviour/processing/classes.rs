@@ -51,7 +51,10 @@ async fn poison_holds_up_nothing_and_neither_do_a_few_stuck_records() {
         std::future::ready(match record.offset() {
             ..32 => Err(HandlerError::permanent("poison").into()),
             32..40 => Err(HandlerError::transient("its tenant is down").into()),
-            _ => Ok(*note.lock().unwrap() = Instant::now()),
+            _ => {
+                *note.lock().unwrap() = Instant::now();
+                Ok(())
+            }
         })
     });
     tokio::select! {
