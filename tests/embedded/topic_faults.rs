@@ -24,6 +24,13 @@ async fn write(rig: &Rig, topic: &str, value: &str) {
     rig.producer.send(Record::new(topic, value)).await.unwrap().await.unwrap();
 }
 
+/// Asserts that the first topic failed, and the other did not.
+#[track_caller]
+fn check<K: Ord, T>(outcomes: Outcomes<K, T>) {
+    let codes = outcomes.into_iter().map(|(_, it)| it.err().map(|error| error.code()));
+    assert_eq!(Vec::from_iter(codes), [Some(Some(CODE)), None]);
+}
+
 #[tokio::test(start_paused = true)]
 async fn each_topic_of_one_write_gets_its_own_fault_or_none() {
     let rig = two_topics().await;
@@ -107,11 +114,6 @@ async fn a_share_fetch_is_about_the_topics_of_its_session() {
 
 #[tokio::test(start_paused = true)]
 async fn admin_calls_fail_for_the_topic_alone() {
-    #[track_caller]
-    fn check<K: Ord, T>(outcomes: Outcomes<K, T>) {
-        let codes = outcomes.into_iter().map(|(_, it)| it.err().map(|error| error.code()));
-        assert_eq!(Vec::from_iter(codes), [Some(Some(CODE)), None]);
-    }
     let rig = two_topics().await;
     let (admin, topics) = (rig.client.admin(), [TOPIC, OTHER]);
     let fail = |request| rig.cluster.on(request).topic(TOPIC).always().fail(CODE);
@@ -145,4 +147,96 @@ async fn admin_calls_fail_for_the_topic_alone() {
     check(admin.delete_topics(topics).await);
     fail(ApiKey::CreateTopics);
     check(admin.create_topics(topics.map(NewTopic::new)).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_lookup_has_the_faults_code_and_creates_no_topic() {
+    let rig = two_topics().await;
+    let producer = rig.client.producer().build().unwrap();
+    let unknown = ErrorCode::UNKNOWN_TOPIC_OR_PARTITION;
+    for topic in [OTHER, "returns"] {
+        rig.cluster.on(ApiKey::Metadata).topic(topic).always().fail(unknown);
+        let write = async { producer.send(Record::new(topic, "v")).await?.await };
+        let error = write.await.unwrap_err();
+        assert_eq!(error.code(), Some(unknown), "{error}");
+    }
+    assert!(rig.cluster.records("returns").is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_transaction_fails_only_if_it_touches_the_topic() {
+    let denied = ErrorCode::TOPIC_AUTHORIZATION_FAILED;
+    for request in [ApiKey::AddPartitionsToTxn, ApiKey::TxnOffsetCommit] {
+        let rig = Rig::on(TestCluster::builder().brokers(1).set("transaction.version", 1)).await;
+        rig.cluster.create_topic(OTHER, 1).unwrap();
+        write(&rig, OTHER, "first").await;
+        let fault = rig.cluster.on(request).topic(TOPIC).always().fail(denied);
+        let producer = rig.client.producer().transactional_id("ledger");
+        let mut producer = producer.build_transactional().await.unwrap();
+        let mut run = async |topic| {
+            let consumer = rig.client.consumer().group_id(GROUP);
+            let consumer = consumer.set("enable.auto.commit", false);
+            let consumer = consumer.set("auto.offset.reset", "earliest");
+            let mut consumer = consumer.assign([TopicPartition::new(topic, 0)])?;
+            let records = consumer.recv().await?;
+            let transaction = producer.begin().await?;
+            transaction.send(Record::new(topic, "v")).await?.await?;
+            transaction.send_offsets(consumer.group_offsets([records.position()])?).await?;
+            transaction.commit().await
+        };
+        run(OTHER).await.unwrap();
+        assert_eq!(fault.times_fired(), 0);
+        assert_eq!(run(TOPIC).await.unwrap_err().code(), Some(denied));
+        assert_eq!([TOPIC, OTHER].map(|it| rig.cluster.committed(GROUP, it, 0)), [None, Some(1)]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_share_groups_records_and_offsets_fail_for_the_topic_alone() {
+    let rig = two_topics().await;
+    write(&rig, OTHER, "spared").await;
+    let (admin, topics) = (rig.client.admin(), [TOPIC, OTHER]);
+    let fail = |request| rig.cluster.on(request).topic(TOPIC).always().fail(CODE);
+    let mut worker = rig.client.share_consumer().group_id(GROUP).subscribe(topics).unwrap();
+    let mut records = [worker.recv().await.unwrap(), worker.recv().await.unwrap()];
+    records.sort_by_key(|it| text(it.value()));
+    let faults = [ApiKey::ShareAcknowledge, ApiKey::ShareFetch].map(fail);
+    let [first, spared] = records;
+    let (first, spared) = tokio::join!(first.accept(), spared.accept());
+    assert_eq!((first.unwrap_err().code(), spared.is_ok()), (Some(CODE), true));
+    faults.iter().for_each(|it| it.clear());
+    _ = worker.close().await;
+
+    let partitions = || topics.map(|it| TopicPartition::new(it, 0));
+    let fault = fail(ApiKey::DescribeShareGroupOffsets);
+    check(admin.list_group_offsets(GROUP).await.unwrap());
+    fault.clear();
+    fail(ApiKey::AlterShareGroupOffsets);
+    check(admin.reset_group_offsets(GROUP, partitions().map(|it| (it, SeekTo::Start))).await);
+    fail(ApiKey::DeleteShareGroupOffsets);
+    check(admin.delete_group_offsets(GROUP, partitions()).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_check_for_truncation_holds_up_the_topic_alone() {
+    let rig = Rig::new().await;
+    rig.cluster.create_topic(OTHER, 1).unwrap();
+    let (topics, lead) = ([TOPIC, OTHER], |it, id| rig.cluster.move_leader(it, 0, id).unwrap());
+    topics.into_iter().for_each(|it| lead(it, 1));
+    let consumer = rig.client.consumer().set("auto.offset.reset", "earliest");
+    let mut consumer = consumer.assign(topics.map(|it| TopicPartition::new(it, 0))).unwrap();
+    assert_eq!(receive(&mut consumer).await, ["first"]);
+    write(&rig, OTHER, "second").await;
+    assert_eq!(receive(&mut consumer).await, ["second"]);
+
+    let fault = rig.cluster.on(ApiKey::OffsetForLeaderEpoch).topic(TOPIC).always();
+    let fault = fault.fail(ErrorCode::KAFKA_STORAGE_ERROR);
+    topics.into_iter().for_each(|it| lead(it, 2));
+    write(&rig, TOPIC, "held up").await;
+    write(&rig, OTHER, "spared").await;
+    assert_eq!(receive(&mut consumer).await, ["spared"]);
+    never(Duration::from_secs(5), "records", consumer.recv()).await;
+    assert!(fault.times_fired() > 0);
+    fault.clear();
+    assert_eq!(receive(&mut consumer).await, ["held up"]);
 }

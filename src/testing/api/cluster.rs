@@ -105,11 +105,13 @@ fn look_up(
     may_create: bool,
 ) -> Result<MetadataResponseTopic, ErrorCode> {
     let name = wanted.name.as_deref().unwrap_or_default();
+    if !wanted.topic_id.is_known() {
+        // A fault's code must not pass for a topic that is yet to be created.
+        call.check_topic(Describe, name)?;
+    }
     match call.topic(&state.topics, Describe, name, wanted.topic_id) {
         Ok(topic) => Ok(describe(topic, &state.brokers)),
-        Err(code @ (ErrorCode::UNKNOWN_TOPIC_ID | ErrorCode::TOPIC_AUTHORIZATION_FAILED)) => {
-            Err(code)
-        }
+        Err(code) if wanted.topic_id.is_known() => Err(code),
         Err(_) if invalid_topic_name(name).is_some() => Err(ErrorCode::INVALID_TOPIC_EXCEPTION),
         Err(code) if may_create => {
             call.permissions.topic(Create, name)?;
