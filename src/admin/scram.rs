@@ -126,7 +126,7 @@ impl Admin {
         &self,
     ) -> Result<BTreeMap<String, BTreeMap<ScramMechanism, u32>>> {
         let ask = || async {
-            Outcomes(describe(self.reader(Place::Anywhere).await?, None).await?).into_result()
+            Outcomes(describe(self.reader(Place::Anywhere).await?, Vec::new()).await?).into_result()
         };
         with_retries(&self.settings, "listing SCRAM users", ask).await
     }
@@ -145,8 +145,7 @@ impl Admin {
         users: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Outcomes<String, BTreeMap<ScramMechanism, u32>> {
         let items = aim(owned(users), |_: &String| Ok(Target::Any));
-        let ask = |peer, users| describe(peer, Some(users));
-        self.dispatch(Access::Read, "describing SCRAM user", items, ask).await
+        self.dispatch(Access::Read, "describing SCRAM user", items, describe).await
     }
 
     /// Creates or replaces a credential, and gives every broker a moment to show it. A broker does
@@ -216,7 +215,7 @@ impl Admin {
 
     async fn await_credential(&self, user: &str, mechanism: ScramMechanism, wanted: Option<u32>) {
         let shows = |peer, _| async move {
-            let described = describe(peer, Some(vec![user.to_owned()])).await?.remove(user);
+            let described = describe(peer, vec![user.to_owned()]).await?.remove(user);
             let credentials = described.and_then(Result::ok).unwrap_or_default();
             Ok(credentials.get(&mechanism).copied() == wanted)
         };
@@ -224,9 +223,10 @@ impl Admin {
     }
 }
 
-/// Asks about these users, or about all.
-async fn describe(peer: Peer, users: Option<Vec<String>>) -> Result<Answers<String, Iterations>> {
-    let users = users.map(|names| names.into_iter().map(|name| ScramUserName { name }).collect());
+/// Asks about these users, or about all if there are none.
+async fn describe(peer: Peer, users: Vec<String>) -> Result<Answers<String, Iterations>> {
+    // Null also means all, but a broker that refuses such a request never answers.
+    let users = Some(users.into_iter().map(|name| ScramUserName { name }).collect());
     let response = peer.read(&DescribeUserScramCredentialsRequest { users }).await?;
     response.error_code.check_with(response.error_message.as_deref())?;
     let results = response.results.into_iter().map(|user| {
