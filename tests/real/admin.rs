@@ -1,5 +1,7 @@
 //! Administration of what only Apache Kafka has: here streams groups and brokers' properties.
 
+mod denials;
+mod live;
 mod replicas;
 mod transactions;
 mod users;
@@ -9,8 +11,8 @@ use std::fmt::Debug;
 use klamm::admin::{
     ConfigChange, ConfigResource, ConfigSource, GroupDescription, GroupType, Outcomes,
 };
-use klamm::{Admin, Error, ErrorCode, ErrorKind, SeekTo, TopicPartition};
-use support::{RealKafka, eventually, eventually_some, unique, within};
+use klamm::{Admin, Client, Error, ErrorCode, ErrorKind, SeekTo, TopicPartition};
+use support::{Listener, RealKafka, eventually, eventually_some, unique, within};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -25,6 +27,13 @@ async fn tool(kafka: &RealKafka, class: &str, arguments: &str) -> String {
     let printed = kafka.tool(&command).await;
     let lines = printed.lines().map(|line| Vec::from_iter(line.split_whitespace()).join(" "));
     Vec::from_iter(lines).join("\n")
+}
+
+/// As a user whom ACLs bind.
+fn app(kafka: &RealKafka) -> Admin {
+    let client = Client::builder(kafka.bootstrap_for(Listener::SaslPlaintext));
+    let client = client.set("security.protocol", "SASL_PLAINTEXT").set("sasl.mechanism", "PLAIN");
+    client.sasl_username("app").sasl_password("app-secret").build().unwrap().admin()
 }
 
 #[track_caller]
@@ -150,12 +159,13 @@ async fn a_streams_group_is_described_moved_and_deleted() {
     assert_eq!(listed_type(&admin, &group).await, None);
 }
 
-/// Two in one, because a cluster is slow to start.
+/// Three in one, because a cluster is slow to start.
 #[tokio::test]
 async fn on_a_broker_of_its_own_a_replica_moves_and_a_hanging_transaction_is_aborted() {
     let kafka = RealKafka::private(&[("transaction.partition.verification.enable", "false")]).await;
     let dirs = replicas::add_log_dir(&kafka);
     kafka.restart(1).await;
+    denials::calls_on_the_cluster_are_denied(&kafka).await;
     tokio::join!(
         replicas::a_replica_moves_between_log_dirs(&kafka, dirs),
         transactions::a_hanging_transaction_is_aborted(&kafka),

@@ -1,5 +1,6 @@
 //! Transactions as their coordinators see them: listing and describing them, and fencing producers.
 
+mod hanging;
 mod partitions;
 
 use std::collections::BTreeMap;
@@ -106,7 +107,8 @@ impl TransactionDescription {
 }
 
 impl Admin {
-    /// All transactional ids that this client may describe, sorted.
+    /// All transactional ids that this client may describe, sorted. Those whose coordinator is
+    /// down or moving just then are missing.
     ///
     /// # Errors
     ///
@@ -116,7 +118,19 @@ impl Admin {
     ///
     /// Dropping the future has no effect.
     pub async fn list_transactions(&self) -> Result<Vec<TransactionListing>> {
-        self.transactions_of(Vec::new()).await
+        let ask = |peer: Peer| async move {
+            let response = peer.read(&ListTransactionsRequest::default()).await?;
+            Ok(response.error_code.check().map(|()| response.transaction_states))
+        };
+        let found = self.ask_every_broker("listing transactions", ask).await?;
+        // While an id moves, two brokers may list it.
+        let found = found.into_iter().map(|it| (it.transactional_id.clone(), it));
+        let listings = BTreeMap::from_iter(found).into_values().map(|it| TransactionListing {
+            transactional_id: it.transactional_id,
+            producer_id: it.producer_id,
+            state: TransactionState::named(&it.transaction_state),
+        });
+        Ok(listings.collect())
     }
 
     /// The producer and the latest transaction of each `transactional.id`.
@@ -140,7 +154,8 @@ impl Admin {
     /// Aborts the open transaction of a `transactional.id` in all its partitions, by fencing the
     /// producer, and waits until that is done. The producer ends with
     /// [`ErrorKind::Fenced`](crate::ErrorKind), also if it had none open. A transaction whose
-    /// commit has reached the coordinator still commits.
+    /// commit has reached the coordinator still commits. A producer that claims the id while the
+    /// call runs may be fenced as well.
     ///
     /// # Errors
     ///
@@ -154,25 +169,6 @@ impl Admin {
         let (id, target) = (transactional_id.to_owned(), coordinator(transactional_id));
         let ask = |peer| fence(peer, transactional_id);
         self.dispatch_one(Access::Change, "fencing the producer of", id, target, ask).await
-    }
-
-    /// The transactional ids of these producers, or of all if there are none.
-    async fn transactions_of(&self, producer_ids: Vec<i64>) -> Result<Vec<TransactionListing>> {
-        let request =
-            &ListTransactionsRequest { producer_id_filters: producer_ids, ..Default::default() };
-        let ask = |peer: Peer| async move {
-            let response = peer.read(request).await?;
-            Ok(response.error_code.check().map(|()| response.transaction_states))
-        };
-        let found = self.ask_every_broker("listing transactions", ask).await?;
-        // While an id moves, two brokers may list it.
-        let found = found.into_iter().map(|it| (it.transactional_id.clone(), it));
-        let listings = BTreeMap::from_iter(found).into_values().map(|it| TransactionListing {
-            transactional_id: it.transactional_id,
-            producer_id: it.producer_id,
-            state: TransactionState::named(&it.transaction_state),
-        });
-        Ok(listings.collect())
     }
 }
 

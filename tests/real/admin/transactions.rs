@@ -12,7 +12,7 @@ use support::messages::produce_request::{PartitionProduceData, TopicProduceData}
 use support::messages::{ProduceRequest, WriteTxnMarkersRequest};
 use support::{JavaProducer, Proxy, RealKafka, StrBytes, TestRecord, eventually, unique};
 
-use super::{assert_refused, assert_shows, only, tool};
+use super::{app, assert_refused, assert_shows, only, tool};
 
 const TOOL: &str = "TransactionsCommand";
 
@@ -98,7 +98,7 @@ async fn write_stray(kafka: &RealKafka, topic: &str, id: &str, by: &TransactionD
     record.timestamp
 }
 
-/// Needs a broker that does not verify transactions.
+/// Needs a broker that does not verify transactions, and denies `app` all on the cluster.
 pub(super) async fn a_hanging_transaction_is_aborted(kafka: &RealKafka) {
     let (topic, id, proxy) = (kafka.topic(1).await, unique("transactor"), Proxy::new());
     let admin = kafka.client_through(&proxy).build().unwrap().admin();
@@ -120,14 +120,21 @@ pub(super) async fn a_hanging_transaction_is_aborted(kafka: &RealKafka) {
 
     let abort = async |offset| admin.abort_hanging_transaction(&partition, offset).await;
     assert_refused(abort(2).await, ErrorCode::RESOURCE_NOT_FOUND);
+    // The marker would also abort whatever the producer wrote just before it arrived.
+    let unfenced = assert_refused(abort(1).await, ErrorCode::INVALID_TXN_STATE);
+    assert_shows(&unfenced.to_string(), &id);
+    admin.fence_producer(&id).await.unwrap();
+    let denied = app(kafka).abort_hanging_transaction(&partition, 1).await;
+    assert_refused(denied, ErrorCode::CLUSTER_AUTHORIZATION_FAILED);
     let lost = proxy.on::<WriteTxnMarkersRequest>().once().lose_reply();
     abort(1).await.unwrap();
     assert_eq!((lost.count(), proxy.requests::<WriteTxnMarkersRequest>().len()), (1, 1));
     assert_eq!(committed(kafka, &topic).await, [0, 2]);
     assert_refused(abort(1).await, ErrorCode::RESOURCE_NOT_FOUND);
 
-    let topic = kafka.topic(1).await;
-    write_stray(kafka, &topic, &id, &idle).await;
+    let (topic, mut forgotten) = (kafka.topic(1).await, idle);
+    forgotten.producer_id = 1 << 40;
+    write_stray(kafka, &topic, &id, &forgotten).await;
     kafka.java().produce(&topic, &[TestRecord::new("after")]).await;
     admin.abort_hanging_transaction(&TopicPartition::new(&topic, 0), 0).await.unwrap();
     assert_eq!(committed(kafka, &topic).await, [1]);
