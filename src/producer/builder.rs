@@ -126,8 +126,8 @@ impl ProducerBuilder {
     /// Commits a transaction that any process has [prepared](crate::Transaction::prepare), or confirms
     /// that it has been committed. It goes by the token's `transactional.id`, and fences nobody.
     ///
-    /// If that id has been used since, the outcome is read from one of the transaction's topics, which
-    /// needs the permission to read it.
+    /// If its producer or another has gone on since, the outcome is read from one of the transaction's
+    /// topics, which needs the permission to read it.
     ///
     /// # Errors
     ///

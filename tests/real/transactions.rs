@@ -4,6 +4,7 @@
 #[path = "../behaviour/transactions/scene.rs"]
 mod scene;
 mod crashes;
+mod tokens;
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -3,6 +3,7 @@
 use tokio::time::Instant;
 
 use super::call::{Action, Call, Reply};
+use super::description::Description;
 use crate::batch::Sequence;
 use crate::cluster::rpc::Endpoint;
 use crate::cluster::{Coordinator, CoordinatorKey};
@@ -111,7 +112,12 @@ impl Caller<'_> {
         let transactional_id = self.id.clone();
         let max_version = last_version(call.is_v2);
         match &call.action {
-            Action::Initialize => self.initialize(producer_id, producer_epoch).await,
+            Action::Initialize => {
+                if let Some(producer) = call.producer {
+                    self.check_for_successor(producer).await?;
+                }
+                self.initialize(producer_id, producer_epoch).await
+            }
             Action::AddPartitions(partitions) => {
                 self.add_partitions(partitions, producer_id, producer_epoch).await
             }
@@ -145,21 +151,10 @@ impl Caller<'_> {
                     self.ask(&request, max_version, |it| it.error_code).await?;
                 Ok(Reply::Ended(Sequence::first(producer_id, producer_epoch).ok()))
             }
-            Action::AskIfSettled => {
-                let is_preparing =
-                    |it: &TransactionState| it.transaction_state.starts_with("Prepare");
-                let code = |response: &DescribeTransactionsResponse| match response
-                    .transaction_states
-                    .iter()
-                    .any(is_preparing)
-                {
-                    true => ErrorCode::CONCURRENT_TRANSACTIONS,
-                    false => ErrorCode::NONE,
-                };
-                let request =
-                    DescribeTransactionsRequest { transactional_ids: vec![transactional_id] };
-                self.ask(&request, i16::MAX, code).await.map(|_| Reply::Done)
-            }
+            Action::AskIfSettled => match self.describe().await? {
+                Some(it) if it.is_ending() => Err(busy().into()),
+                _ => Ok(Reply::Done),
+            },
         }
     }
 
@@ -181,6 +176,25 @@ impl Caller<'_> {
         let response = self.coordinator.request(request, max_version).await?;
         self.coordinator.check(code(&response)).map_err(|error| error.context(R::API.name))?;
         Ok(response)
+    }
+
+    /// As for [`connect`](Self::connect), an error has no code.
+    async fn describe(&mut self) -> Result<Option<Description>, Error> {
+        self.connect().await?;
+        Description::ask(&mut self.coordinator, &self.id).await.map_err(Error::without_code)
+    }
+
+    /// A coordinator that is asked for an epoch aborts any open transaction before it looks at the
+    /// asker's epoch. That may be a successor's, and prepared. No request can rule that out, but
+    /// asking before each attempt leaves only one round trip for a successor to come in.
+    async fn check_for_successor(&mut self, producer: Sequence) -> Result<(), Error> {
+        match self.describe().await? {
+            Some(it) if it.shows_successor_of(producer) => {
+                Err(Error::broker(ErrorCode::PRODUCER_FENCED, None))
+            }
+            Some(it) if it.is_ending() => Err(busy()),
+            _ => Ok(()),
+        }
     }
 
     /// With an id and an epoch, this fails instead of fencing a successor. Kafka 2.4 ignores them.
@@ -267,6 +281,11 @@ impl Caller<'_> {
         let in_group = |failure: Failure| failure.context(format_args!("group {group}"));
         check_partitions(coordinator, results.collect(), count).map_err(in_group)
     }
+}
+
+/// What a coordinator answers while it writes markers.
+fn busy() -> Error {
+    Error::broker(ErrorCode::CONCURRENT_TRANSACTIONS, None)
 }
 
 fn offsets_request(offsets: &GroupOffsets) -> TxnOffsetCommitRequest {

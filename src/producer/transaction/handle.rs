@@ -165,6 +165,7 @@ impl TransactionalProducer {
         if self.control.transact(|manager| manager.decide(token, commit)) {
             let doing = "ending a prepared transaction";
             match self.control.wait_for(doing, Manager::last_committed).await {
+                Ok(_) if token.identity.is_none() => return Ok(()),
                 Ok(is_committed) => return as_decided(commit, is_committed),
                 Err(error) if !error.is_fatal() => return Err(unknown_outcome(error)),
                 // The successor that has fenced this producer may have committed it first.

@@ -16,12 +16,12 @@
 //! An open transaction can also be prepared. It then waits for a decision, which whoever has its
 //! token may make first. The epoch is raised after it, so that the token fits no later one.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::call::{Action, Call, Reply};
+use super::contents::Contents;
 use super::errors::{
     FencingCause, aborted, aborted_by, explain, is_fencing, may_have_taken_effect, unknown_outcome,
 };
@@ -30,7 +30,7 @@ use super::token::{Identity, PreparedTransaction};
 use crate::batch::Sequence;
 use crate::engine::{Due, Recovery, RetryState};
 use crate::error::{Error, ErrorCode, Result};
-use crate::group::{CommitReceipt, GroupOffsets};
+use crate::group::GroupOffsets;
 use crate::net::Failure;
 use crate::types::TopicPartition;
 
@@ -67,12 +67,7 @@ struct OpenTransaction {
     /// Whether the coordinator may know of it, and whether it certainly does.
     may_be_known: bool,
     is_known: bool,
-    added: BTreeSet<TopicPartition>,
-    to_add: BTreeSet<TopicPartition>,
-    added_group: Option<String>,
-    offsets: VecDeque<GroupOffsets>,
-    /// For the consumers whose offsets it has.
-    receipts: BTreeMap<TopicPartition, (CommitReceipt, i64)>,
+    contents: Contents,
     /// Where its latest batch was written.
     last_written: Option<(TopicPartition, i64)>,
     is_commit_in_flight: bool,
@@ -176,11 +171,11 @@ impl TransactionManager {
     }
 
     pub(in crate::producer) fn has_offsets_to_send(&self) -> bool {
-        self.open.as_ref().is_some_and(|open| !open.offsets.is_empty())
+        self.open.as_ref().is_some_and(|open| open.contents.has_offsets_to_send())
     }
 
     pub(in crate::producer) fn may_send_to(&self, partition: &TopicPartition) -> bool {
-        self.is_v2 || self.open.as_ref().is_some_and(|open| open.added.contains(partition))
+        self.is_v2 || self.open.as_ref().is_some_and(|open| open.contents.has_added(partition))
     }
 
     pub(in crate::producer) fn begin(&mut self) {
@@ -194,11 +189,11 @@ impl TransactionManager {
 
     /// Notes a batch for `partition`.
     pub(in crate::producer) fn include(&mut self, partition: &TopicPartition, now: Instant) {
-        let (must_add, is_v2) = (!self.may_send_to(partition), self.is_v2);
+        let is_v2 = self.is_v2;
         let Some(open) = self.use_open(now) else { return };
         open.may_be_known |= is_v2;
-        if must_add {
-            open.to_add.insert(partition.clone());
+        if !is_v2 {
+            open.contents.add_partition(partition);
         }
     }
 
@@ -210,10 +205,7 @@ impl TransactionManager {
 
     pub(in crate::producer) fn add_offsets(&mut self, offsets: GroupOffsets, now: Instant) {
         if let Some(open) = self.use_open(now).filter(|open| open.intent == Intent::Undecided) {
-            for ((name, offset), receipt) in offsets.offsets.iter().zip(&offsets.receipts) {
-                open.receipts.insert(name.clone(), (receipt.clone(), offset.next));
-            }
-            open.offsets.push_back(offsets);
+            open.contents.add_offsets(offsets);
         }
     }
 
@@ -317,7 +309,7 @@ impl TransactionManager {
     fn give_up(&mut self, error: Error) {
         if let Some(open) = &mut self.open {
             open.intent = Intent::Abort;
-            open.offsets.clear();
+            open.contents.discard_offsets();
             self.failure = Some(error);
         }
     }
@@ -406,18 +398,14 @@ impl TransactionManager {
                     self.preparation.get_or_insert(Preparation::Settle(now + BROKER_BACKOFF * 5));
                 }
             }
-            (Action::AddPartitions(partitions), _, Some(open)) => {
+            (Action::AddPartitions(_) | Action::AddGroup(_), _, Some(open)) => {
                 open.is_known = true;
-                open.added
-                    .extend(partitions.iter().filter_map(|partition| open.to_add.take(partition)));
-            }
-            (Action::AddGroup(group), _, Some(open)) => {
-                (open.is_known, open.added_group) = (true, Some(group.clone()))
+                open.contents.note_done(&call.action);
             }
             // From here on, whoever looks the offsets up waits for the transaction's end.
             (Action::CommitOffsets(offsets), _, Some(open)) => match offsets.loss() {
                 Some(loss) => self.fail(loss.clone()),
-                None => drop(open.offsets.pop_front()),
+                None => open.contents.note_done(&call.action),
             },
             _ => {}
         }
@@ -435,7 +423,7 @@ impl TransactionManager {
             _ => self.outcomes.committed(),
         }
         if open.intent != Intent::Abort {
-            open.receipts.values().for_each(|(receipt, offset)| receipt.set(*offset));
+            open.contents.confirm_offsets();
         }
         if self.needs_new_epoch {
             self.preparation = Some(Preparation::Initialize);
@@ -576,7 +564,7 @@ impl OpenTransaction {
                 self.deadline.map_or(Due::Now, Due::At)
             }
             Intent::Abort | Intent::Committing => Due::Now,
-            _ if !self.to_add.is_empty() || !self.offsets.is_empty() => Due::Now,
+            _ if self.contents.has_anything_to_send() => Due::Now,
             Intent::Commit => Due::now_if(!batches.are_unresolved),
             Intent::Undecided | Intent::Prepared => Due::Never,
         }
@@ -585,19 +573,15 @@ impl OpenTransaction {
     /// For when a [call is due](Self::call_due).
     fn next_action(&mut self, is_v2: bool) -> Action {
         self.may_be_known = true;
-        match self.offsets.front() {
-            _ if self.intent == Intent::Abort => Action::End { commit: false },
-            _ if self.intent != Intent::Committing && !self.to_add.is_empty() => {
-                Action::AddPartitions(self.to_add.iter().cloned().collect())
-            }
-            Some(next) if !is_v2 && self.added_group.as_ref() != Some(&next.group.group_id) => {
-                Action::AddGroup(next.group.group_id.clone())
-            }
-            Some(next) => Action::CommitOffsets(next.clone()),
-            None => {
-                (self.intent, self.is_commit_in_flight) = (Intent::Committing, true);
-                Action::End { commit: true }
-            }
+        let unsent = match self.intent {
+            Intent::Abort => return Action::End { commit: false },
+            Intent::Committing => None,
+            _ => self.contents.next_action(is_v2),
+        };
+        if let Some(action) = unsent {
+            return action;
         }
+        (self.intent, self.is_commit_in_flight) = (Intent::Committing, true);
+        Action::End { commit: true }
     }
 }

@@ -1,7 +1,11 @@
-//! Reading how a transaction ended from the marker that follows one of its records.
+//! Reading how a transaction ended from the partition of one of its records.
 //!
 //! A coordinator remembers only a producer's latest transaction, and refuses any other in the same
 //! words, whether it was committed or aborted. The log keeps the answer.
+//!
+//! The marker can be gigabytes behind the record, so the leader is first asked as `read_committed`
+//! consumers ask it. Only if that does not give the record, because compaction has removed it or
+//! another producer's open transaction hides it, is the marker searched for.
 
 use bytes::Bytes;
 
@@ -13,12 +17,14 @@ use crate::cluster::rpc::{Direct, Endpoint};
 use crate::config::CommonSettings;
 use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::types::TopicPartition;
-use crate::wire::messages::{FetchPartition, FetchRequest, FetchTopic};
+use crate::wire::messages::{AbortedTransaction, FetchPartition, FetchRequest, FetchTopic};
 
 /// The most that is held at a time, unless one batch is larger.
 const FETCH_SIZE: i32 = 1 << 20;
 /// Later versions of Fetch name topics by id.
 const LAST_WITH_TOPIC_NAMES: i16 = 12;
+const READ_UNCOMMITTED: i8 = 0;
+const READ_COMMITTED: i8 = 1;
 
 /// Whether the transaction with a record at `offset` was committed. The error is retriable if its
 /// marker has not been written yet.
@@ -38,45 +44,65 @@ pub(super) async fn read(
         return Err(another_cluster());
     }
     let link = cluster.shared_link(settings);
-    let mut broker = Direct(link.connect(&destination).await?, *settings.request_timeout);
+    let broker = Direct(link.connect(&destination).await?, *settings.request_timeout);
+    let mut log = Log { leader: broker, leader_epoch: leader.epoch, partition };
     let mut search = Search::new(identity, *offset);
+    let (batches, aborted) = log.fetch(*offset, READ_COMMITTED).await?;
+    if search.begins_with_record(&batches) {
+        let id = identity.producer.producer_id;
+        return Ok(!aborted.iter().any(|it| it.producer_id == id && it.first_offset <= *offset));
+    }
     loop {
         let from = search.next_offset;
-        let batches = fetch(&mut broker, partition, leader.epoch, from).await?;
+        let (batches, _) = log.fetch(from, READ_UNCOMMITTED).await?;
         if let Some(is_committed) = search.read(&batches)? {
             return Ok(is_committed);
         }
         if search.next_offset == from {
+            if from == *offset {
+                // A new leader may hold the record back for a while. If the log ends here instead, as
+                // a recreated topic's may, the next offset is out of range.
+                log.fetch(from.saturating_add(1), READ_UNCOMMITTED).await?;
+            }
             return Err(search.explain_end());
         }
     }
 }
 
-/// Reads uncommitted, since another producer's open transaction would hide the marker.
-async fn fetch(
-    leader: &mut Direct,
-    partition: &TopicPartition,
-    current_leader_epoch: i32,
-    fetch_offset: i64,
-) -> Result<Bytes> {
-    let partitions = vec![FetchPartition {
-        partition: partition.partition(),
-        current_leader_epoch,
-        fetch_offset,
-        partition_max_bytes: FETCH_SIZE,
-        ..Default::default()
-    }];
-    let topic = FetchTopic { topic: partition.topic().into(), partitions, ..Default::default() };
-    let request = FetchRequest { topics: vec![topic], ..Default::default() };
-    let response = leader.request(&request, LAST_WITH_TOPIC_NAMES).await.map_err(|it| it.error)?;
-    leader.check(response.error_code)?;
-    let mut answers = response.responses.into_iter().flat_map(|topic| topic.partitions);
-    let answer = answers.next().ok_or_else(Error::left_out)?;
-    if answer.error_code == ErrorCode::OFFSET_OUT_OF_RANGE {
-        return Err(record_is_gone());
+struct Log<'a> {
+    leader: Direct,
+    leader_epoch: i32,
+    partition: &'a TopicPartition,
+}
+
+impl Log<'_> {
+    async fn fetch(
+        &mut self,
+        fetch_offset: i64,
+        isolation_level: i8,
+    ) -> Result<(Bytes, Vec<AbortedTransaction>)> {
+        let partitions = vec![FetchPartition {
+            partition: self.partition.partition(),
+            current_leader_epoch: self.leader_epoch,
+            fetch_offset,
+            partition_max_bytes: FETCH_SIZE,
+            ..Default::default()
+        }];
+        let topic = self.partition.topic().into();
+        let topics = vec![FetchTopic { topic, partitions, ..Default::default() }];
+        let request = FetchRequest { isolation_level, topics, ..Default::default() };
+        let response = self.leader.request(&request, LAST_WITH_TOPIC_NAMES).await;
+        let response = response.map_err(|it| it.error)?;
+        self.leader.check(response.error_code)?;
+        let mut answers = response.responses.into_iter().flat_map(|topic| topic.partitions);
+        let answer = answers.next().ok_or_else(Error::left_out)?;
+        if answer.error_code == ErrorCode::OFFSET_OUT_OF_RANGE {
+            return Err(record_is_gone());
+        }
+        self.leader.check(answer.error_code)?;
+        let batches = answer.records.unwrap_or_default().into_bytes();
+        Ok((batches, answer.aborted_transactions.unwrap_or_default()))
     }
-    leader.check(answer.error_code)?;
-    Ok(answer.records.unwrap_or_default().into_bytes())
 }
 
 fn record_is_gone() -> Error {
@@ -96,6 +122,21 @@ impl<'a> Search<'a> {
         Self { identity, record_offset, next_offset: record_offset, has_seen_record: false }
     }
 
+    /// A batch that compaction has emptied does not count: a consumer would not need to know its fate.
+    fn begins_with_record(&self, batches: &[u8]) -> bool {
+        let first =
+            first_batch_size(batches).and_then(|it| BatchHeader::parse(&batches[..it]).ok());
+        first.is_some_and(|header| header.count > 0 && self.is_record(&header))
+    }
+
+    fn is_record(&self, header: &BatchHeader) -> bool {
+        let (writer, producer) = (header.sequence, self.identity.producer);
+        (header.base_offset..=header.last_offset()).contains(&self.record_offset)
+            && !header.attributes.has(Attributes::CONTROL)
+            && writer.producer_id == producer.producer_id
+            && writer.producer_epoch == producer.producer_epoch
+    }
+
     /// Whether it was committed, if these batches tell.
     fn read(&mut self, mut batches: &[u8]) -> Result<Option<bool>> {
         let producer = self.identity.producer;
@@ -113,8 +154,7 @@ impl<'a> Search<'a> {
             if header.attributes.has(Attributes::CONTROL) {
                 return self.judge(&header, batch).map(Some);
             }
-            self.has_seen_record |= header.base_offset <= self.record_offset
-                && header.sequence.producer_epoch == producer.producer_epoch;
+            self.has_seen_record |= self.is_record(&header);
         }
         Ok(None)
     }

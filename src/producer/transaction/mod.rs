@@ -1,8 +1,10 @@
 //! Writing records and offsets atomically.
 
 mod call;
+mod contents;
 mod control;
 pub(super) mod coordinator;
+mod description;
 mod errors;
 pub(super) mod finish;
 mod handle;
