@@ -8,7 +8,7 @@ use std::fs::{File, read_to_string};
 use std::io::Write;
 
 use clap::Parser;
-use klamm::{Checkpoint, Client, OffsetReset, Record, SeekTo};
+use klamm::{Checkpoint, Client, ErrorKind, OffsetReset, Record, SeekTo};
 
 /// Copies a topic exactly once, however often it is killed, and then compares the two. Without -b
 /// or -F it runs on a cluster inside this process.
@@ -26,15 +26,18 @@ struct Args {
 
 async fn copy(client: &Client, from: &str, to: &str, store: &std::path::Path) -> common::Outcome {
     let saved = if store.try_exists()? { read_to_string(store)? } else { String::new() };
-    let mut lines = saved.lines();
-    // A restart must come within the timeout, and commit first: a new producer would abort.
+    let (token, lines) = (saved.lines().next(), saved.lines().skip(1));
+    let mut checkpoints: Vec<Checkpoint> = lines.map(str::parse).collect::<Result<_, _>>()?;
     let builder = client.producer().transactional_id(to).set("transaction.timeout.ms", 900_000);
-    if let Some(token) = lines.next() {
-        builder.commit_prepared(&token.parse()?).await?;
+    // This comes first, because a new producer would abort. The last checkpoint is the token's.
+    if let Some(token) = token {
+        match builder.commit_prepared(&token.parse()?).await {
+            Err(error) if error.kind() == ErrorKind::Aborted => _ = checkpoints.pop(),
+            other => other?,
+        }
     }
     let mut producer = builder.build_transactional().await?;
 
-    let mut checkpoints: Vec<Checkpoint> = lines.map(str::parse).collect::<Result<_, _>>()?;
     let consumer = client.consumer().auto_offset_reset(OffsetReset::None);
     let mut consumer = consumer.assign(client.partitions(from).await?)?;
     consumer.assignment().iter().try_for_each(|it| consumer.seek(it, SeekTo::Start))?;
@@ -45,16 +48,15 @@ async fn copy(client: &Client, from: &str, to: &str, store: &std::path::Path) ->
         for record in &records {
             transaction.send(Record::from_parts(to, record.key(), record.value())).await?.detach();
         }
-        let token = transaction.prepare().await?;
-
-        checkpoints.retain(|it| it.topic_partition() != records.topic_partition());
-        checkpoints.push(records.position().checkpoint());
+        let (token, next) = (transaction.prepare().await?, records.position().checkpoint());
+        let earlier: String = checkpoints.iter().map(|it| format!("{it}\n")).collect();
         let mut draft = File::create(store.with_extension("draft"))?;
-        writeln!(draft, "{token}")?;
-        checkpoints.iter().try_for_each(|it| writeln!(draft, "{it}"))?;
-        draft.sync_all()?;
+        write!(draft, "{token}\n{earlier}{next}\n").and_then(|()| draft.sync_all())?;
         std::fs::rename(store.with_extension("draft"), store)?;
+        File::open(store.with_file_name("."))?.sync_all()?; // Or a power cut could undo the rename.
         producer.commit_prepared(&token).await?;
+        checkpoints.retain(|it| it.topic_partition() != next.topic_partition());
+        checkpoints.push(next);
     }
     Ok(producer.close().await?)
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Stdio;
 
-use klamm::{Client, Record};
+use klamm::{Checkpoint, Client, Record, TopicPartition};
 use support::messages::EndTxnRequest;
 use support::{Proxy, RealKafka, eventually, unique, within};
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -132,7 +132,18 @@ async fn the_checkpointed_example_copies_each_record_once_through_kills() {
     kafka.new_topic().name(&from).partitions(3).create().await;
     let to = kafka.new_topic().name(&format!("{from}-copy")).partitions(2).create().await;
     kafka.java().produce_numbers(&from, 0..TOTAL, 20).await;
+    // As after a restart that came too late: the stored checkpoint's transaction is aborted.
+    let builder = kafka.client().build().unwrap().producer().transactional_id(&to);
+    let mut producer = builder.build_transactional().await.unwrap();
+    let transaction = producer.begin().await.unwrap();
+    transaction.send(Record::new(&to, "0")).await.unwrap().detach();
+    let token = transaction.prepare().await.unwrap();
+    producer.abort_prepared(&token).await.unwrap();
+    producer.close().await.unwrap();
+    let checkpoint = Checkpoint::new(TopicPartition::new(&from, 0), 1);
     let store = folder.path().join("store");
+    std::fs::write(&store, format!("{token}\n{checkpoint}\n")).unwrap();
+
     let start = |step_size: usize| {
         let mut command = crate::programs::example("checkpointed");
         command.args(["-b", kafka.bootstrap(), "-t", &from, "-s"]).arg(&store);
