@@ -55,13 +55,15 @@ async fn reassignments_are_listed_cancelled_and_finished() {
     // It holds only for topics that ask for it, so the tests beside this one notice nothing.
     const RATE: &str = "follower.replication.throttled.rate";
     let kafka = RealKafka::shared().await;
-    let topic = kafka.new_topic().replicas(&[&[1, 2]]);
-    let topic = topic.config("follower.replication.throttled.replicas", "0:3").create().await;
+    let topic = kafka.new_topic().replicas(&[&[1, 2]]).create().await;
     // A throttled follower still gets a megabyte every ten seconds or so.
     kafka.java().produce_numbers(&topic, 0..160, 100_000).await;
     let admin = kafka.client().build().unwrap().admin();
     let broker = || ConfigChange::new(ConfigResource::Broker(3));
-    only(admin.alter_configs([broker().set(RATE, 1)]).await).unwrap();
+    // On ZooKeeper, brokers overlook a throttle that a topic is created with.
+    let throttle = ConfigChange::new(ConfigResource::Topic(topic.clone()))
+        .set("follower.replication.throttled.replicas", "0:3");
+    admin.alter_configs([throttle, broker().set(RATE, 1)]).await.into_result().unwrap();
     let partition = TopicPartition::new(&topic, 0);
     let one = || [partition.clone()];
     let moving = async || {
