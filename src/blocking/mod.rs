@@ -105,6 +105,19 @@ impl Client {
         Ok(ShareConsumer::new(build(self.inner.share_consumer())?, self.runtime.clone()))
     }
 
+    /// As [`Client::set_sasl_credentials`](crate::Client::set_sasl_credentials).
+    ///
+    /// # Errors
+    ///
+    /// The same.
+    pub fn set_sasl_credentials(
+        &self,
+        username: impl Into<String>,
+        password: impl Into<String>,
+    ) -> Result<()> {
+        self.inner.set_sasl_credentials(username, password)
+    }
+
     /// As [`Client::health`](crate::Client::health).
     pub fn health(&self) -> Health {
         self.inner.health()

@@ -74,6 +74,17 @@ async fn plain_logs_in_with_whatever_was_set_last() {
     ride_out(&kafka, &client, &proxy, spoil, repair).await;
 }
 
+#[cfg(feature = "blocking")]
+#[tokio::test]
+async fn a_blocking_client_takes_a_new_password() {
+    let kafka = RealKafka::shared().await;
+    let builder = as_app(client_of(&kafka, Listener::SaslPlaintext));
+    let (client, topic) = (builder.connect_blocking().unwrap(), kafka.topic(1).await);
+    client.set_sasl_credentials("app", "wrong").unwrap();
+    let mut consumer = client.consumer(|it| it.assign(client.partitions(&topic)?)).unwrap();
+    assert_eq!(consumer.recv().unwrap_err().kind(), ErrorKind::Authentication);
+}
+
 #[tokio::test]
 async fn a_client_without_a_password_takes_none() {
     let kafka = RealKafka::shared().await;
