@@ -75,7 +75,7 @@ pub enum ErrorKind {
     RecordTooLarge,
     /// `try_send` found no room in `buffer.memory`.
     BufferFull,
-    /// `try_send` does not know the topic's partitions yet. A lookup has started.
+    /// A topic is still being looked up. It is mostly the cause that a timeout names.
     MetadataPending,
     /// The record was not written because another one failed, or its transaction was aborted.
     Aborted,

@@ -114,12 +114,14 @@ impl Budget {
         )
     }
 
-    /// How much records without a partition may take now. They leave half of the memory, since a
-    /// topic that is missing must not shut out those that have yet to get a leader's guarantee.
-    pub(super) fn available_unrouted(&self) -> usize {
+    /// How much records without a partition may take now. They leave half of the memory for the
+    /// leaders' guarantees. Those of a topic that `is_missing` may stay for long, so they also leave
+    /// room for the first records of other topics.
+    pub(super) fn available_unrouted(&self, is_missing: bool) -> usize {
+        let most = self.limit / if is_missing { 4 } else { 2 };
         match self.shares.get(&None).map_or(0, |share| share.held) {
             0 => self.available(None),
-            held => self.available(None).min((self.limit / 2).saturating_sub(held)),
+            held => self.available(None).min(most.saturating_sub(held)),
         }
     }
 

@@ -169,7 +169,9 @@ impl Intake<'_> {
         content: &Content<'_>,
     ) -> Result<Delivery, Blocked> {
         let charged = chunks::memory_alone(content.size_alone()).min(self.budget.limit());
-        if self.budget.is_anyone_ahead(None, None) || charged > self.budget.available_unrouted() {
+        let count = self.router.metadata().partition_count(self.topics.topic(index).name());
+        let available = self.budget.available_unrouted(count == Some(0));
+        if self.budget.is_anyone_ahead(None, None) || charged > available {
             return Err(self.block(None, charged, None));
         }
         self.budget.charge(None, charged);
@@ -185,8 +187,7 @@ impl Intake<'_> {
         });
         self.router.request_metadata(topic);
         if let Some(transaction) = &mut self.transaction {
-            // A transaction that includes nothing would be committed at once, without this record.
-            transaction.include(&TopicPartition::shared(topic.name().clone(), 0), created);
+            transaction.note_record(created);
         }
         Ok(Delivery::new(outcome, 0, content.timestamp()))
     }

@@ -187,6 +187,11 @@ impl TransactionManager {
         (self.last_committed, self.failure, self.token) = (None, None, None);
     }
 
+    /// Notes a record that has no partition yet, so that a commit waits for it.
+    pub(in crate::producer) fn note_record(&mut self, now: Instant) {
+        self.use_open(now);
+    }
+
     /// Notes a batch for `partition`.
     pub(in crate::producer) fn include(&mut self, partition: &TopicPartition, now: Instant) {
         let is_v2 = self.is_v2;

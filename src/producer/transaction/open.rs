@@ -52,12 +52,11 @@ impl<'a> Transaction<'a> {
     ///
     /// # Errors
     ///
-    /// As for `Producer::try_send`. Any error but the two that stand for waiting aborts the
-    /// transaction.
+    /// As for `Producer::try_send`. Any error but [`ErrorKind::BufferFull`] aborts the transaction.
     #[inline]
     pub fn try_send(&self, record: Record<'_>) -> Result<Delivery> {
         self.control.producer.try_send(record).inspect_err(|error| {
-            if !matches!(error.kind(), ErrorKind::BufferFull | ErrorKind::MetadataPending) {
+            if error.kind() != ErrorKind::BufferFull {
                 self.fail(error);
             }
         })

@@ -2,6 +2,7 @@
 
 use klamm::ErrorKind;
 use klamm::admin::{Acl, AclOperation, AclResource};
+use klamm::health::Cause;
 use support::messages::{ApiVersionsRequest, MetadataRequest};
 use support::{Listener, never, unique};
 
@@ -81,6 +82,11 @@ async fn a_commit_waits_for_them_and_an_abort_fails_them() {
             eventually("the markers", async || !java.read(topic).await.is_empty()).await;
             assert!(java.read(topic).await.iter().map(Stored::text).eq(expected.iter().copied()));
         }
+        assert_eq!(
+            kafka.end_offsets(&topic).await[0],
+            0,
+            "a partition without records is unmarked"
+        );
     }
 }
 
@@ -118,4 +124,23 @@ async fn a_denial_fails_them_and_they_come_back_to_be_redirected() {
     let stranger = client.sasl_password("wrong").build().unwrap().producer().build().unwrap();
     let delivery = stranger.try_send(Record::new(&fallback, "")).unwrap();
     assert_eq!(within("a refusal", delivery).await.unwrap_err().kind(), ErrorKind::Authentication);
+}
+
+#[tokio::test]
+async fn those_of_a_missing_topic_leave_room_for_the_first_of_another() {
+    let kafka = RealKafka::shared().await;
+    let (topic, missing) = (kafka.topic(1).await, unique("missing"));
+    let client = kafka.client().set("allow.auto.create.topics", "false").build().unwrap();
+    let producer = client.producer().set("buffer.memory", "65536").build().unwrap();
+    let queue = |topic| producer.try_send(Record::new(topic, "0"));
+    queue(&missing).unwrap().detach();
+    eventually("the broker's word", async || {
+        producer.health().problems().iter().any(|it| it.cause() == Cause::MissingTopic)
+    })
+    .await;
+    let refusal = (0..).find_map(|_| queue(&missing).err()).unwrap();
+    assert_eq!(refusal.kind(), ErrorKind::BufferFull);
+
+    within("a receipt", queue(&topic).unwrap()).await.unwrap();
+    assert_eq!(kafka.java().read_numbers(&topic).await[&0], [0]);
 }
