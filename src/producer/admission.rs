@@ -110,11 +110,15 @@ impl<'a> Admission<'a> {
     /// Queues the record without waiting, even if its partition cannot be known yet.
     #[inline(never)]
     pub(super) fn queue_now(&mut self) -> Result<Delivery> {
-        let queued = match self.try_now() {
+        self.try_queue().map_err(|blocked| self.refusal(blocked))
+    }
+
+    /// The same, for a caller that would wait for memory.
+    pub(super) fn try_queue(&mut self) -> Result<Delivery, Blocked> {
+        match self.try_now() {
             Err(Blocked::Metadata) => self.queue_unrouted(),
             other => other,
-        };
-        queued.map_err(|blocked| self.refusal(blocked))
+        }
     }
 
     fn queue_unrouted(&mut self) -> Result<Delivery, Blocked> {

@@ -1,5 +1,6 @@
 //! How a record's fate gets back to whoever sent it.
 
+use std::collections::VecDeque;
 use std::fmt;
 use std::ops::Range;
 use std::pin::Pin;
@@ -47,8 +48,9 @@ struct OutcomeState {
     fates: SmallVec<[(Range<u32>, Fate); 1]>,
     /// A delivery keeps its place here for as long as it lives.
     wakers: SmallVec<[Option<Waker>; 1]>,
+    /// By index.
     #[expect(clippy::box_collection, reason = "a batch without reports pays one word, not three")]
-    watchers: Option<Box<Vec<Watcher>>>,
+    watchers: Option<Box<VecDeque<Watcher>>>,
 }
 
 impl Outcome {
@@ -61,14 +63,17 @@ impl Outcome {
     }
 
     /// Settles `records` and wakes their deliveries. Returns those of them that must be reported.
-    pub(super) fn resolve(&self, records: Range<u32>, fate: Fate) -> Vec<Watcher> {
+    pub(super) fn resolve(&self, records: Range<u32>, fate: Fate) -> VecDeque<Watcher> {
         let mut state = lock(&self.state);
         state.wakers.iter_mut().filter_map(Option::take).for_each(wake_after_unlock);
         state.fates.push((records.clone(), fate));
-        let Some(watchers) = &mut state.watchers else { return Vec::new() };
-        match watchers.iter().all(|it| records.contains(&it.index)) {
+        let Some(watchers) = &mut state.watchers else { return VecDeque::new() };
+        // A broker can blame each of many thousand records, which are then settled one by one.
+        let [start, end] =
+            [records.start, records.end].map(|at| watchers.partition_point(|it| it.index < at));
+        match end - start == watchers.len() {
             true => std::mem::take(watchers),
-            false => watchers.extract_if(.., |it| records.contains(&it.index)).collect(),
+            false => watchers.drain(start..end).collect(),
         }
     }
 
@@ -117,7 +122,7 @@ impl Delivery {
     /// appended, so that there is no outcome yet.
     pub(super) fn report_to(&self, inbox: Arc<Inbox>, token: usize) {
         let watcher = Watcher { inbox, token, index: self.index, timestamp: self.timestamp };
-        lock(&self.outcome.state).watchers.get_or_insert_default().push(watcher);
+        lock(&self.outcome.state).watchers.get_or_insert_default().push_back(watcher);
     }
 
     /// Gives up this record's receipt. If it fails, the next [`flush`](super::Producer::flush) or

@@ -12,6 +12,7 @@ use std::task::{Context, Poll, Waker};
 use tokio::sync::Notify;
 
 use super::delivery::Receipt;
+use super::queue::BatchId;
 use crate::batch::Body;
 use crate::engine::wake_after_unlock;
 use crate::error::{Error, ErrorKind, Result};
@@ -37,8 +38,8 @@ pub(super) struct Watcher {
 pub(super) struct FailedBatch {
     pub(super) partition: TopicPartition,
     pub(super) body: Body,
-    /// The place of its first record among those of its outcome.
-    pub(super) first_record: u32,
+    /// A batch in which the broker has blamed single records is here once for each error.
+    pub(super) id: BatchId,
     /// The memory that it holds.
     pub(super) size: usize,
     pub(super) error: Error,
@@ -60,8 +61,7 @@ impl Notice {
     /// The memory that it holds, unless it shares that with `neighbour`.
     fn size_beside(&self, neighbour: Option<&Self>) -> usize {
         let theirs = neighbour.and_then(Self::failed_batch);
-        let own =
-            self.failed_batch().filter(|it| theirs.is_none_or(|other| !Arc::ptr_eq(it, other)));
+        let own = self.failed_batch().filter(|it| theirs.is_none_or(|other| it.id != other.id));
         own.map_or(0, |batch| batch.size)
     }
 }

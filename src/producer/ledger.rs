@@ -174,7 +174,7 @@ impl Ledger {
         let batch = Arc::new(FailedBatch {
             partition: header.outcome.partition().clone(),
             body: body.clone(),
-            first_record: header.id.first_record,
+            id: header.id,
             size: header.charged,
             error,
             unshown,

@@ -83,7 +83,7 @@ impl<T: Send> ReportingProducer<T> {
                 return Err(Refused { error, context });
             }
         }
-        channel.send(&record, context, began).await
+        channel.send(&record, context, began, |it| it.try_now()).await
     }
 
     /// Like [`send`](Self::send), but never waits, and works outside the runtime.
@@ -141,7 +141,9 @@ impl<T: Send> Reports<T> {
     }
 
     /// As [`ReportingProducer::send`], for the task that reads the reports: it does not wait for
-    /// them to be read, and works after the last sender has been dropped.
+    /// them to be read, and works after the last sender has been dropped. While there is room, it does
+    /// not wait for the topic's metadata either, but queues the record as [`Producer::try_send`] does.
+    /// So a topic that is missing holds up no other report.
     ///
     /// ```no_run
     /// # async fn example(mut reports: klamm::Reports<u64>) -> klamm::Result<()> {
@@ -165,20 +167,20 @@ impl<T: Send> Reports<T> {
     ///
     /// If the future is dropped, the record is not sent, and the context is dropped.
     pub async fn resend(&mut self, record: Record<'_>, context: T) -> Result<(), Refused<T>> {
-        self.channel.send(&record, context, None).await
+        self.channel.send(&record, context, None, |it| it.try_queue()).await
     }
 }
 
 impl<T> Reports<T> {
     /// A copy, so that a record which is kept does not keep its whole batch.
     fn record(&mut self, batch: Arc<FailedBatch>, index: u32) -> Option<RecordBuf> {
-        self.decoded.take_if(|(last, _)| !Arc::ptr_eq(last, &batch));
+        self.decoded.take_if(|(last, _)| last.id != batch.id);
         let (batch, run) = self.decoded.get_or_insert_with(|| {
             let run = batch.body.decode(&Pool::new(0));
             (batch, run)
         });
         let run = run.as_ref()?;
-        let entry = run.entries().get((index - batch.first_record) as usize)?;
+        let entry = run.entries().get((index - batch.id.first_record) as usize)?;
         Some(RecordBuf::copy_of(batch.partition.topic(), run, entry))
     }
 }
@@ -214,7 +216,7 @@ impl<T> Drop for Reports<T> {
     fn drop(&mut self) {
         self.channel.inbox.end_reading();
         // Outside the lock, and now: dropping a context may be what tells its owner.
-        let contexts = std::mem::take(&mut *lock(&self.channel.contexts));
+        let contexts = std::mem::replace(&mut *lock(&self.channel.contexts), Slots::closed());
         drop(contexts);
     }
 }
@@ -262,7 +264,7 @@ pub struct Refused<T> {
 }
 
 impl<T> Refused<T> {
-    /// `context` has been taken if the record was queued.
+    /// `context` is still there if the record was not queued.
     fn unless_queued(sent: Result<Delivery>, context: Option<T>) -> Result<(), Self> {
         sent.err().zip(context).map_or(Ok(()), |(error, context)| Err(Self { error, context }))
     }
@@ -333,18 +335,20 @@ impl<T: Send> Channel<T> {
         })
     }
 
-    /// `max.block.ms` counts from `began`, if the send has waited already.
+    /// Waits if `first_try` is blocked. `max.block.ms` counts from `began`, if the send has waited
+    /// already.
     async fn send(
         &self,
         record: &Record<'_>,
         context: T,
         began: Option<Instant>,
+        first_try: impl FnOnce(&mut Admission<'_>) -> Result<Delivery, Blocked>,
     ) -> Result<(), Refused<T>> {
         std::future::poll_fn(time_slice::poll_send).await;
         let mut context = Some(context);
         let mut watch = self.watcher(record, &mut context);
         let mut admission = Admission::watched(self.producer.shared(), record, &mut watch);
-        let sent = match admission.try_now() {
+        let sent = match first_try(&mut admission) {
             Ok(delivery) => Ok(delivery),
             Err(Blocked::Refused(error)) => Err(error),
             Err(_) => Box::pin(admission.wait(began.unwrap_or_else(Instant::now))).await,
@@ -353,7 +357,7 @@ impl<T: Send> Channel<T> {
         Refused::unless_queued(sent, context)
     }
 
-    /// Takes `context` at the moment when the record is queued.
+    /// Takes `context` at the moment when the record is queued, unless the reader has gone by then.
     fn watcher(
         &self,
         record: &Record<'_>,
@@ -361,8 +365,10 @@ impl<T: Send> Channel<T> {
     ) -> impl FnMut(&Delivery) + Send {
         let partition = record.partition;
         move |delivery| {
-            if let Some(context) = context.take() {
-                let token = lock(&self.contexts).insert((context, partition));
+            let mut contexts = lock(&self.contexts);
+            if let Some(context) = context.take_if(|_| !contexts.is_closed) {
+                let token = contexts.insert((context, partition));
+                drop(contexts);
                 delivery.report_to(self.inbox.clone(), token);
             }
         }
@@ -373,11 +379,17 @@ impl<T: Send> Channel<T> {
 struct Slots<T> {
     values: Vec<Option<T>>,
     vacant: Vec<usize>,
+    /// Nobody would remove a value any more.
+    is_closed: bool,
 }
 
 impl<T> Slots<T> {
     /// What a backlog has left behind beyond this is freed.
     const KEPT: usize = 1 << 16;
+
+    fn closed() -> Self {
+        Self { is_closed: true, ..Self::default() }
+    }
 
     fn is_empty(&self) -> bool {
         self.vacant.len() == self.values.len()
@@ -404,6 +416,6 @@ impl<T> Slots<T> {
 
 impl<T> Default for Slots<T> {
     fn default() -> Self {
-        Self { values: Vec::new(), vacant: Vec::new() }
+        Self { values: Vec::new(), vacant: Vec::new(), is_closed: false }
     }
 }
