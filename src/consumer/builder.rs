@@ -82,6 +82,9 @@ impl ConsumerBuilder {
     /// Like [`subscribe`](Self::subscribe), for every topic whose whole name matches a regular
     /// expression, except internal ones. New topics are noticed within `metadata.max.age.ms`.
     ///
+    /// Look-around, as in `^(?!_).*`, needs the classic protocol. Under KIP-848 the broker does the
+    /// matching, and refuses it.
+    ///
     /// # Errors
     ///
     /// As for `subscribe`, and for a pattern that is not valid.

@@ -201,7 +201,7 @@ pub(super) async fn subscribed_partitions(shared: &Shared) -> Result<Vec<TopicPa
     let topics = if has_pattern {
         let snapshot = shared.cluster.refresh(Urgency::Now).await?;
         let incomplete = || Error::new(ErrorKind::MetadataPending, "not all topics are known yet");
-        shared.peek().subscription().matches_in(&snapshot).ok_or_else(incomplete)?
+        shared.peek().subscription().matches_in(&snapshot)?.ok_or_else(incomplete)?
     } else {
         shared.peek().subscription().topics().clone()
     };

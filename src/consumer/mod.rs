@@ -31,6 +31,7 @@ mod offer;
 mod offsets;
 mod ownership;
 mod partition;
+mod pattern;
 mod poll_timer;
 mod precedence;
 mod progress;

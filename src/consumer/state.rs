@@ -299,7 +299,7 @@ impl State {
             return Err(Error::config(message));
         }
         self.subscription.select(selection, &self.env.cluster, &self.env.settings.common);
-        self.subscription.follow(&self.env.metadata, now);
+        self.subscription.follow(&mut self.env, now);
         self.reconcile(now);
         Ok(())
     }
@@ -477,7 +477,7 @@ impl Machine for State {
             let (ownership, mut parts) = self.parts(now);
             ownership.leave_cluster(&mut parts);
         }
-        self.subscription.follow(&metadata, now);
+        self.subscription.follow(&mut self.env, now);
         let is_by_hand = self.ownership.membership().is_none();
         let (assignment, mut resolver) = self.resolver(now);
         assignment.change_each(|partition| resolver.handle_metadata(partition, is_by_hand));

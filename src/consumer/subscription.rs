@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use regex_lite::Regex;
 use tokio::time::Instant;
 
 use super::baseline::Baselines;
+use super::env::Env;
+use super::pattern::Pattern;
 use crate::cluster::{Cluster, Creation, Interest, Snapshot, Urgency};
 use crate::config::CommonSettings;
 use crate::error::{Error, Result};
@@ -16,7 +17,7 @@ use crate::types::{TopicPartition, invalid_topic_name};
 pub(super) enum Selection {
     Partitions(BTreeSet<TopicPartition>),
     Topics(BTreeSet<Arc<str>>),
-    Pattern { text: String, regex: Regex },
+    Pattern(Box<Pattern>),
 }
 
 impl Selection {
@@ -43,15 +44,7 @@ impl Selection {
     }
 
     pub(super) fn pattern(text: &str) -> Result<Self> {
-        let invalid =
-            |cause| Error::config(format!("{text:.100?} is not a pattern")).caused_by(cause);
-        if text.is_empty() {
-            return Err(Error::config("an empty pattern matches no topic"));
-        }
-        // On its own first, because the brackets around it could hide unbalanced ones.
-        let regex =
-            Regex::new(text).and_then(|_| Regex::new(&format!("^(?:{text})$"))).map_err(invalid)?;
-        Ok(Self::Pattern { text: text.into(), regex })
+        Ok(Self::Pattern(Box::new(Pattern::new(text)?)))
     }
 
     pub(super) fn needs_group(&self) -> bool {
@@ -93,7 +86,9 @@ impl Subscription {
                 self.topics = partitions.iter().map(|it| it.shared_topic().clone()).collect()
             }
             Selection::Topics(topics) => self.topics = topics.clone(),
-            Selection::Pattern { regex, .. } => self.topics.retain(|topic| regex.is_match(topic)),
+            Selection::Pattern(pattern) => {
+                self.topics.retain(|it| pattern.matches(it).unwrap_or(false))
+            }
         }
         self.selection = selection;
         let mut earlier = std::mem::take(&mut self.interests);
@@ -123,16 +118,26 @@ impl Subscription {
     }
 
     /// The topics that match, if there is a pattern and `snapshot` has all topics.
-    pub(super) fn matches_in(&self, snapshot: &Snapshot) -> Option<BTreeSet<Arc<str>>> {
-        let Selection::Pattern { regex, .. } = &self.selection else { return None };
-        let matching =
-            snapshot.topics.iter().filter(|(name, it)| !it.is_internal && regex.is_match(name));
-        snapshot.is_complete.then(|| matching.map(|(name, _)| name.clone()).collect())
+    pub(super) fn matches_in(&self, snapshot: &Snapshot) -> Result<Option<BTreeSet<Arc<str>>>> {
+        let (Selection::Pattern(pattern), true) = (&self.selection, snapshot.is_complete) else {
+            return Ok(None);
+        };
+        let mut matching = BTreeSet::new();
+        for (name, topic) in &snapshot.topics {
+            if !topic.is_internal && pattern.matches(name)? {
+                matching.insert(name.clone());
+            }
+        }
+        Ok(Some(matching))
     }
 
-    pub(super) fn follow(&mut self, snapshot: &Snapshot, now: Instant) {
-        if let Some(topics) = self.matches_in(snapshot) {
-            self.topics = topics;
+    /// If the pattern cannot be matched, the topics stay as they were.
+    pub(super) fn follow(&mut self, env: &mut Env, now: Instant) {
+        let snapshot = &env.metadata;
+        match self.matches_in(snapshot) {
+            Ok(Some(topics)) => self.topics = topics,
+            Ok(None) => {}
+            Err(error) => env.events.raise(error),
         }
         if self.is_older_than(snapshot) && snapshot.failure.is_none() {
             self.baselines.follow(&self.topics, self.pattern().is_some(), snapshot, now);
@@ -149,7 +154,7 @@ impl Subscription {
 
     pub(super) fn pattern(&self) -> Option<&str> {
         match &self.selection {
-            Selection::Pattern { text, .. } => Some(text),
+            Selection::Pattern(pattern) => Some(pattern.text()),
             _ => None,
         }
     }

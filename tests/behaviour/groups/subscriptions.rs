@@ -55,6 +55,21 @@ async fn a_pattern_matches_whole_names_now_and_later(rebalancing: Rebalancing) {
     worker.leave().await;
 }
 
+under!(both_protocols: a_pattern_looks_ahead_unless_the_broker_does_the_matching);
+async fn a_pattern_looks_ahead_unless_the_broker_does_the_matching(rebalancing: Rebalancing) {
+    let (kafka, team) = scene(rebalancing, 1).await;
+    let name = |suffix| format!("{}-{suffix}", team.topic);
+    kafka.new_topic().name(&name("live")).create().await;
+    kafka.new_topic().name(&name("dead")).create().await;
+    let mut consumer = watchful(&kafka, &team).subscribe_pattern(&name("(?!dead).*")).unwrap();
+    if rebalancing == Rebalancing::Kip848 {
+        let error = support::within("a refusal", consumer.recv()).await.unwrap_err();
+        assert_eq!(error.code(), Some(klamm::ErrorCode::INVALID_REGULAR_EXPRESSION), "{error}");
+    } else {
+        assert_eq!(assigned(&mut consumer).await, [klamm::TopicPartition::new(name("live"), 0)]);
+    }
+}
+
 under!(all: a_new_subscription_commits_the_old_topic_and_reads_the_new);
 async fn a_new_subscription_commits_the_old_topic_and_reads_the_new(rebalancing: Rebalancing) {
     let (kafka, team) = scene(rebalancing, 1).await;
