@@ -173,9 +173,10 @@ impl ClientBuilder {
     pub fn from_properties(
         properties: impl IntoIterator<Item = (impl AsRef<str>, impl ToString)>,
     ) -> Self {
-        properties
-            .into_iter()
-            .fold(Self::empty(), |builder, (name, value)| builder.set(name, value))
+        let (mut builder, properties) = (Self::empty(), properties.into_iter());
+        let texts = properties.map(|(name, value)| (name.as_ref().into(), value.to_string()));
+        builder.settings.set_all(texts.collect());
+        builder
     }
 
     /// Starts from environment variables. See [`with_env`](Self::with_env).

@@ -48,7 +48,7 @@ macro_rules! consumer_settings {
             /// Whether records of open and aborted transactions are seen. Java's default is
             /// `read_uncommitted`.
             isolation_level: IsolationLevel = "read_committed", ["isolation.level"];
-            /// How many bytes a broker gathers before it answers a fetch.
+            /// How many bytes a broker gathers before it answers a fetch, up to what that has room for.
             fetch_min_bytes: usize = "1", ["fetch.min.bytes"], 0..=MAX;
             /// How long a broker waits for those bytes.
             fetch_max_wait: Duration = "500", ["fetch.max.wait.ms", "fetch.wait.max.ms"], 0..=MAX;
@@ -66,6 +66,11 @@ macro_rules! consumer_settings {
             /// `group.id` gets 500, and more while it handles them within 1/300 of
             /// `max.poll.interval.ms`.
             max_poll_records: usize = "2147483647", ["max.poll.records"], 1..=MAX;
+            /// Regular expressions. A subscription by pattern leaves out each topic in whose name one of
+            /// them is found.
+            excluded_topics: Names = "", ["topic.blacklist"];
+            /// Whether a subscription by pattern leaves out Kafka's own topics.
+            exclude_internal_topics: bool = "true", ["exclude.internal.topics"];
             /// Topics whose records are handed out first, the most urgent first. A topic that is later
             /// in the list, or not in it, waits while an earlier one has any.
             preferred_topics: Names = "", ["preferred.topics"];
@@ -95,6 +100,14 @@ impl ConsumerSettings {
         self.heartbeat_interval.given().copied().unwrap_or(derived)
     }
 
+    /// A broker would wait in vain for more than a fetch has room for.
+    pub(crate) fn settle_fetch_min_bytes(&mut self) {
+        let room = (*self.fetch_max_bytes).min(*self.fetch_buffer_bytes);
+        if *self.fetch_min_bytes > room {
+            self.fetch_min_bytes.give(room);
+        }
+    }
+
     /// Fails if two settings contradict each other.
     pub(crate) fn check_together(&self) -> Result<()> {
         let is_classic = *self.group_protocol == GroupProtocol::Classic;
@@ -105,10 +118,6 @@ impl ConsumerSettings {
         }
         let problem = if self.heartbeat_every() >= *self.session_timeout {
             "heartbeat.interval.ms must be less than session.timeout.ms"
-        } else if *self.fetch_min_bytes > *self.fetch_max_bytes {
-            "fetch.min.bytes must not be more than fetch.max.bytes"
-        } else if *self.fetch_min_bytes > *self.fetch_buffer_bytes {
-            "fetch.min.bytes must not be more than fetch.buffer.bytes"
         } else if commits_itself && self.group_id.non_empty().is_none() {
             "enable.auto.commit needs a group.id to commit to: set one, or use false"
         } else if self.assignment_strategies.is_empty() {

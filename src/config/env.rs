@@ -16,6 +16,8 @@ impl Settings {
         let mut variables: Vec<_> = variables.into_iter().collect();
         // Of two names for one setting, the same one wins every time.
         variables.sort();
+        let providers = format!("{prefix}CONFIG_PROVIDERS");
+        variables.sort_by_key(|(variable, _)| !variable.to_string_lossy().starts_with(&providers));
         for (variable, value) in variables {
             let variable = variable.to_string_lossy();
             let Some(rest) = variable.strip_prefix(&prefix) else { continue };

@@ -6,8 +6,8 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use super::names::{self, JAAS};
-use super::{Scope, Settings, jaas};
+use super::names::{self, Above, JAAS};
+use super::{Scope, Settings, is_for_providers, jaas, others};
 use crate::error::{Error, Result};
 use crate::util::read_file;
 
@@ -23,13 +23,22 @@ impl Settings {
 
     pub(crate) fn set_from_content(&mut self, bytes: &[u8]) -> Result<()> {
         let mut seen = HashMap::new();
-        let mut follows_secret = false;
-        for Entry { line, name, value } in entries(&lines(bytes)?)? {
+        let (mut entries, mut above) = (entries(&lines(bytes)?)?, Above::default());
+        entries.sort_by_key(|entry| !is_for_providers(&entry.name));
+        for Entry { line, name, value } in entries {
             let at_line = |error: Error| error.context(format_args!("line {line}"));
-            if !names::is_known(&name) {
-                // The rest of a password may have ended up on a line of its own.
-                let is_harmless = !follows_secret && !value.is_empty() && name.contains('.');
-                return Err(at_line(names::unknown_in_file(&name, is_harmless)));
+            let is_others = others::owner(&name).is_some();
+            // The rest of a password may have ended up on a line of its own.
+            if !names::is_known(&name) && (!is_others || above.is_unfinished && above.is_secret) {
+                return Err(at_line(names::unknown_in_file(&name, !value.is_empty(), above)));
+            }
+            above = Above {
+                is_secret: names::is_secret(&name),
+                is_unfinished: is_unfinished(&name, &value),
+            };
+            if is_others && name.ends_with(JAAS) {
+                others::skip(&name);
+                continue;
             }
             let shown = names::printable(&name);
             let bad_value =
@@ -41,15 +50,34 @@ impl Settings {
                     "has {other} in it: give that its own line, or write \\= for its ="
                 )));
             }
-            let value = unescape(&name, &value).map_err(bad_value)?;
+            // How another program reads its values is not for this one to judge.
+            let value =
+                if is_others { value } else { unescape(&name, &value).map_err(bad_value)? };
             self.try_set(Scope::Client, &name, &value).map_err(at_line)?;
-            follows_secret = names::is_secret(&name);
             if seen.insert(name.clone(), value.clone()).is_some_and(|earlier| earlier != value) {
                 tracing::warn!("line {line} gives {shown} again, and the last value counts");
             }
         }
         Ok(())
     }
+}
+
+/// The value of `name` in another file, for a placeholder. Its names are anybody's, and keep their case.
+pub(super) fn property(bytes: &[u8], name: &str) -> Result<Option<String>> {
+    let lines = lines(bytes)?;
+    let is_it = |entry: &Entry| {
+        let written = lines[entry.line - 1].trim_start();
+        written.starts_with(name) && entry.name.len() == name.len()
+    };
+    let Some(entry) = entries(&lines)?.into_iter().rfind(is_it) else { return Ok(None) };
+    let problem = |it| refusal(entry.line, &format!("its value {it}"));
+    unescape(&entry.name, &entry.value).map(Some).map_err(problem)
+}
+
+fn is_unfinished(name: &str, value: &str) -> bool {
+    let lacks_options = name == JAAS && !value.contains(';') && !value.contains("${");
+    let is_cut_pem = value.matches("-----BEGIN").count() > value.matches("-----END").count();
+    lacks_options || is_cut_pem || value.ends_with(',')
 }
 
 fn refusal(line: usize, problem: &str) -> Error {
@@ -116,8 +144,9 @@ fn entries(lines: &[String]) -> Result<Vec<Entry>> {
             }
             let next_name = split(next).0;
             // A login module has options that are named like settings.
-            let is_option =
-                name == JAAS && !value.trim_end().ends_with(';') && jaas::is_option(&next_name);
+            let is_option = name.ends_with(JAAS)
+                && !value.trim_end().ends_with(';')
+                && jaas::is_option(&next_name);
             if !is_option && names::is_known(&next_name) {
                 let problem = "this setting would become part of the line above, which ends with \
                                a backslash: remove that, or double it";

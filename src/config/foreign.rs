@@ -1,6 +1,8 @@
 //! The properties of other clients that are no row of ours, and what becomes of each.
 
+use super::names::list_has;
 use super::table::MAX;
+use super::values::whole_number;
 use crate::error::{Error, ErrorKind, Result};
 
 pub(super) struct Foreign {
@@ -32,6 +34,7 @@ const fn refuse(names: &'static str, reason: &'static str) -> Foreign {
 
 const RUSTLS: &str = "TLS is done by rustls, which ClientBuilder::rustls_config can customise";
 const RENEWAL: &str = "tokens are renewed at 70% of their life, and retried with the connection";
+const VALIDATION: &str = "tokens are validated by the broker, not by the client";
 const PROVIDER: &str = "other ways to get a token go in ClientBuilder::token_provider";
 
 /// The first entry that matches a name applies.
@@ -91,7 +94,10 @@ pub(super) const FOREIGN: &[Foreign] = &[
         "it only tunes how records without a key are spread",
     ),
     skip("delivery.report.only.error produce.offset.report", "each send has its own Delivery"),
-    skip("auto.commit.enable", "librdkafka's groups ignore it too: set enable.auto.commit"),
+    skip(
+        "auto.commit.enable topic.auto.commit.* topic.enable.auto.commit",
+        "librdkafka's groups ignore it too: set enable.auto.commit",
+    ),
     skip("share.acknowledgement.mode", "each shared record is acknowledged by a call of its own"),
     skip("share.acquire.mode", "records are counted exactly if max.poll.records is set"),
     skip(
@@ -102,17 +108,13 @@ pub(super) const FOREIGN: &[Foreign] = &[
     only("transaction.two.phase.commit.enable", &["false"], "two-phase commit is not supported"),
     only(
         "partitioner.class",
-        &["DefaultPartitioner"],
+        &["DefaultPartitioner", "RoundRobinPartitioner", "UniformStickyPartitioner"],
         "keys would go to other partitions; use ProducerBuilder::partitioner or Record::partition",
     ),
-    only("partitioner.ignore.keys", &["false"], "choose partitions with Record::partition"),
+    only("partitioner.ignore.keys", &["true", "false"], "it is a switch"),
     refuse(
         "interceptor.classes plugin.library.paths",
         "plug-ins cannot be loaded; do their work around send and recv",
-    ),
-    refuse(
-        "config.providers*",
-        "placeholders are not filled in; give those values with set or with_env",
     ),
     refuse(
         "share.auto.offset.reset share.isolation.level share.record.lock.duration.ms \
@@ -120,8 +122,6 @@ pub(super) const FOREIGN: &[Foreign] = &[
         "it is a property of the group, which is set on the brokers",
     ),
     refuse("bootstrap.controllers", "only brokers are spoken to; use bootstrap.servers"),
-    refuse("topic.blacklist", "subscribe with a pattern that leaves those topics out"),
-    only("exclude.internal.topics", &["true"], "subscribe to an internal topic by its name"),
     only("group.protocol.type", &["consumer"], "only consumer groups can be joined"),
     only("offset.store.method", &["broker"], "offsets are committed to the brokers"),
     only("queuing.strategy", &["fifo"], "records are sent in order"),
@@ -132,13 +132,13 @@ pub(super) const FOREIGN: &[Foreign] = &[
     ),
     only("ssl.keymanager.algorithm ssl.trustmanager.algorithm", &["PKIX", "SunX509"], RUSTLS),
     only("ssl.ca.certificate.stores", &["Root"], "name the certificates in ssl.ca.location"),
+    only("ssl.engine.id", &["dynamic"], RUSTLS),
     refuse(
         "security.providers ssl.provider ssl.providers ssl.secure.random.implementation \
          ssl.engine.* ssl.curves.list ssl.sigalgs.list",
         RUSTLS,
     ),
-    only("sasl.kerberos.service.name", &["kafka"], "GSSAPI (Kerberos) is not supported"),
-    refuse("sasl.kerberos.*", "GSSAPI (Kerberos) is not supported"),
+    skip("sasl.kerberos.*", "it counts only with GSSAPI"),
     only(
         "sasl.login.callback.handler.class sasl.client.callback.handler.class",
         &[
@@ -158,23 +158,23 @@ pub(super) const FOREIGN: &[Foreign] = &[
     ),
     only("sasl.oauthbearer.metadata.authentication.type", &["none"], PROVIDER),
     only("enable.sasl.oauthbearer.unsecure.jwt", &["false"], PROVIDER),
-    refuse("sasl.login.class sasl.oauthbearer.config sasl.oauthbearer.assertion.*", PROVIDER),
-    refuse("sasl.login.refresh.* sasl.login.retry.*", RENEWAL),
-    refuse(
-        "sasl.oauthbearer.allow.unverified.* sasl.oauthbearer.clock.skew.seconds \
-         sasl.oauthbearer.expected.* sasl.oauthbearer.jwks.* sasl.oauthbearer.jwt.validator.class \
-         sasl.oauthbearer.scope.claim.name sasl.oauthbearer.sub.claim.name",
-        "tokens are validated by the broker, not by the client",
+    skip(
+        "sasl.oauthbearer.assertion.algorithm sasl.oauthbearer.assertion.claim.*",
+        "it counts only with an assertion's key",
     ),
+    refuse("sasl.login.class sasl.oauthbearer.config sasl.oauthbearer.assertion.*", PROVIDER),
+    skip("sasl.login.refresh.* sasl.login.retry.*", RENEWAL),
+    only(
+        "sasl.oauthbearer.jwt.validator.class",
+        &["DefaultJwtValidator", "ClientJwtValidator"],
+        VALIDATION,
+    ),
+    skip("sasl.oauthbearer.scope.claim.name sasl.oauthbearer.sub.claim.name", VALIDATION),
 ];
 
 impl Foreign {
     pub(super) fn find(name: &str) -> Option<&'static Self> {
-        let matches = |pattern: &str| match pattern.strip_suffix('*') {
-            Some(prefix) => name.starts_with(prefix),
-            None => name == pattern,
-        };
-        FOREIGN.iter().find(|foreign| foreign.names.split_whitespace().any(matches))
+        FOREIGN.iter().find(|foreign| list_has(foreign.names, name))
     }
 
     pub(super) fn apply(&self, name: &str, value: &str) -> Result<()> {
@@ -200,24 +200,57 @@ pub(super) const IN_KIB: [(&str, &str); 2] = [
     ("queued.max.messages.kbytes", "fetch.buffer.bytes"),
 ];
 
-/// Our name and value for a property that another client counts or spells differently.
-pub(super) fn translate<'a>(name: &'a str, value: &str) -> Result<(&'a str, String)> {
-    let number = value.parse::<i64>().ok();
+/// What librdkafka sets for each topic, and so also takes with `topic.` before it.
+const OF_A_TOPIC: &str = "acks request.required.acks request.timeout.ms message.timeout.ms \
+    delivery.timeout.ms queuing.strategy produce.offset.report partitioner compression.codec \
+    compression.type compression.level auto.offset.reset offset.store.* consume.callback.max.messages";
+
+/// Other clients take any of these from 0, and ours begin higher.
+const LEAST_VALUES: [(&str, i128); 7] = [
+    ("buffer.memory", 1024),
+    ("default.api.timeout.ms", 1),
+    ("fetch.max.bytes", 1),
+    ("max.partition.fetch.bytes", 1),
+    ("max.request.size", 100),
+    ("request.timeout.ms", 1),
+    ("transaction.timeout.ms", 100),
+];
+
+pub(super) fn without_topic_prefix(name: &str) -> Option<&str> {
+    name.strip_prefix("topic.").filter(|name| list_has(OF_A_TOPIC, name))
+}
+
+pub(super) fn is_skipped(name: &str) -> bool {
+    Foreign::find(name).is_some_and(|it| matches!(it.treatment, Treatment::Skip))
+}
+
+/// Our name and value for a property that another client counts or spells differently. `None` if it
+/// says nothing.
+pub(super) fn translate<'a>(name: &'a str, value: &str) -> Result<Option<(&'a str, String)>> {
+    let (name, number) = (without_topic_prefix(name).unwrap_or(name), whole_number(value));
     if let Some((_, ours)) = IN_KIB.iter().find(|(theirs, _)| *theirs == name) {
-        let refusal = || Error::config(format!("{name} takes a whole number from 1 to {MAX}"));
-        let kib = number.filter(|kib| (1..=MAX).contains(kib)).ok_or_else(refusal)?;
-        let most = if *ours == "buffer.memory" { i64::MAX } else { MAX };
-        return Ok((ours, (kib * 1024).min(most).to_string()));
+        let refusal = || Error::config(format!("{name} takes a whole number from 1"));
+        let kib = number.filter(|kib| *kib >= 1).ok_or_else(refusal)?;
+        return Ok(Some((ours, kib.saturating_mul(1024).to_string())));
     }
+    let is = |word: &str| value.rsplit('.').next().is_some_and(|it| it.eq_ignore_ascii_case(word));
+    let ignores_keys = match name {
+        "partitioner.class" => is("RoundRobinPartitioner") || is("UniformStickyPartitioner"),
+        _ => name == "partitioner.ignore.keys" && is("true"),
+    };
+    let least = LEAST_VALUES.iter().find(|(known, _)| *known == name).map_or(0, |it| it.1);
     let value = match (name, number) {
+        _ if ignores_keys => return Ok(Some(("partitioner", "random".into()))),
+        ("compression.codec" | "compression.type", _) if is("inherit") => return Ok(None),
         // The ways to say "never".
         ("message.timeout.ms" | "delivery.timeout.ms" | "auto.commit.interval.ms", Some(0))
         | ("topic.metadata.refresh.interval.ms", Some(-1 | 0)) => MAX.to_string(),
-        (_, Some(i64::MAX)) if name.ends_with(".ms") => MAX.to_string(),
-        ("connections.max.idle.ms", Some(-1)) => "0".into(),
+        (_, Some(number)) if number == i64::MAX.into() && name.ends_with(".ms") => MAX.to_string(),
+        (_, Some(number)) if (0..least).contains(&number) => least.to_string(),
+        ("connections.max.idle.ms", Some(..0)) => "0".into(),
         // librdkafka's way to ask for the platform's certificates.
         ("ssl.ca.location" | "https.ca.location", _) if value == "probe" => String::new(),
         _ => value.into(),
     };
-    Ok((name, value))
+    Ok(Some((name, value)))
 }

@@ -11,8 +11,10 @@ mod file;
 mod foreign;
 mod jaas;
 mod names;
+mod others;
 mod producer;
 mod profile;
+mod providers;
 mod security;
 mod share;
 #[cfg(test)]
@@ -24,6 +26,8 @@ pub(crate) use client::{CommonSettings, ConnectionSettings, common_settings, con
 pub(crate) use consumer::{ConsumerSettings, consumer_settings};
 pub(crate) use producer::{ProducerSettings, producer_settings};
 pub(crate) use profile::Profile;
+use providers::Providers;
+use providers::is_for_providers;
 pub(crate) use security::{SecuritySettings, security_settings};
 pub(crate) use share::{ShareSettings, share_settings};
 use table::Row;
@@ -62,6 +66,7 @@ pub(crate) struct Settings {
     has_refresh_interval: bool,
     /// The bootstrap addresses that were written like `SSL://host:port`.
     secured_servers: Addresses,
+    providers: Providers,
     /// The first mistake, kept so that builder calls can be chained.
     mistake: Option<Error>,
 }
@@ -73,12 +78,40 @@ impl Settings {
         self.note(result);
     }
 
+    /// For properties that come in no order of their own.
+    pub(crate) fn set_all(&mut self, mut properties: Vec<(String, String)>) {
+        properties.sort_by_key(|(name, _)| !is_for_providers(name.trim()));
+        properties.iter().for_each(|(name, value)| self.set(Scope::Client, name, value));
+    }
+
     fn note(&mut self, result: Result<()>) {
         self.mistake = self.mistake.take().or(result.err());
     }
 
     fn try_set(&mut self, scope: Scope, name: &str, value: &str) -> Result<()> {
-        let (name, value) = foreign::translate(name, value.trim())?;
+        if is_for_providers(name) {
+            return self.providers.set(name, value.trim());
+        } else if others::skip(name) {
+            return Ok(());
+        }
+        // A placeholder for another tool may well be one that cannot be filled in here.
+        let is_used = names::is_known(name) && !foreign::is_skipped(name);
+        let filled = if is_used { self.providers.fill_in(value) } else { Ok(None) };
+        match filled.map_err(|error| error.context(name))? {
+            None => self.set_literal(scope, name, value),
+            // Errors in a login module never repeat its text.
+            Some(filled) if name == names::JAAS => self.set_literal(scope, name, &filled),
+            Some(filled) => self.set_literal(scope, name, &filled).map_err(|error| {
+                let text = error
+                    .to_string()
+                    .replace(&format!("{:?}", filled.trim()), "what its provider gives");
+                Error::new(error.kind(), text)
+            }),
+        }
+    }
+
+    fn set_literal(&mut self, scope: Scope, name: &str, value: &str) -> Result<()> {
+        let Some((name, value)) = foreign::translate(name, value.trim())? else { return Ok(()) };
         let value = value.as_str();
         if ["bootstrap.servers", "metadata.broker.list"].contains(&name) {
             self.secured_servers = values::secured_addresses(value);
@@ -141,7 +174,7 @@ impl Settings {
             match name {
                 // Quotes can give it spaces at its ends, which a property cannot have.
                 "sasl.password" => self.security.sasl_password.give(value.into()),
-                _ => self.try_set(Scope::Client, name, &value)?,
+                _ => self.set_literal(Scope::Client, name, &value)?,
             }
         }
         Ok(())

@@ -1,7 +1,7 @@
 //! Which names of properties are known, and what to say of one that is not.
 
-use super::foreign::{FOREIGN, Foreign, IN_KIB};
-use super::{SecuritySettings, rows};
+use super::foreign::{FOREIGN, Foreign, IN_KIB, without_topic_prefix};
+use super::{SecuritySettings, is_for_providers, rows};
 use crate::error::Error;
 
 pub(super) const JAAS: &str = "sasl.jaas.config";
@@ -11,7 +11,7 @@ pub(super) const OFFSET_STORE: &str = "enable.auto.offset.store";
 fn all() -> impl Iterator<Item = &'static str> {
     let foreign = FOREIGN.iter().flat_map(|foreign| foreign.names.split_whitespace());
     (foreign.map(|name| name.trim_end_matches('*')).filter(|name| !name.ends_with('.')))
-        .chain([JAAS, OFFSET_STORE])
+        .chain([JAAS, OFFSET_STORE, "config.providers"])
         .chain(IN_KIB.map(|(name, _)| name))
         .chain(rows().flat_map(|row| row.names).copied())
 }
@@ -26,7 +26,22 @@ pub(super) fn is_known(name: &str) -> bool {
         && (rows().any(|row| row.names.contains(&name))
             || [JAAS, OFFSET_STORE].contains(&name)
             || IN_KIB.iter().any(|(known, _)| *known == name)
-            || Foreign::find(name).is_some())
+            || Foreign::find(name).is_some()
+            || is_for_providers(name)
+            || without_topic_prefix(name).is_some())
+}
+
+/// Whether it is a slip or two of the finger away from a client's setting.
+pub(super) fn is_near_miss(name: &str) -> bool {
+    !is_well_formed(name) || all().any(|known| strsim::damerau_levenshtein(name, known) <= 2)
+}
+
+/// Whether `name` is in a list that is separated by white space, where a `*` at the end stands for anything.
+pub(super) fn list_has(list: &str, name: &str) -> bool {
+    list.split_whitespace().any(|pattern| match pattern.strip_suffix('*') {
+        Some(prefix) => name.starts_with(prefix),
+        None => name == pattern,
+    })
 }
 
 /// Whether a setting's value, ours or not, is or may contain a secret.
@@ -81,14 +96,24 @@ pub(super) fn unknown(name: &str) -> Error {
     Error::config(format!("unknown setting \"{shown}\"; the nearest one is {nearest}"))
 }
 
+/// What comes before a line in a file.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Above {
+    pub(super) is_secret: bool,
+    /// It is a value that has yet to end.
+    pub(super) is_unfinished: bool,
+}
+
 /// Repeats the name only if it cannot be a secret that has strayed from its line.
-pub(super) fn unknown_in_file(name: &str, is_harmless: bool) -> Error {
+pub(super) fn unknown_in_file(name: &str, has_value: bool, above: Above) -> Error {
     let is_typo = strsim::normalized_damerau_levenshtein(&dotted(name), nearest(name)) >= 0.75;
-    if is_well_formed(name) && (is_harmless || is_typo) {
+    let is_property = is_well_formed(name) && has_value && name.contains('.');
+    if (is_well_formed(name) && is_typo) || (is_property && !above.is_secret) {
         return unknown(name);
     }
-    Error::config(
-        "this is not name=value with a known name; if it continues the line above, end that line \
-         with a backslash",
-    )
+    let error = Error::config("this is not name=value with a known name");
+    match above.is_unfinished {
+        true => error.hint("if it continues the line above, end that line with a backslash"),
+        false => error.hint("remove it, or make it a comment"),
+    }
 }

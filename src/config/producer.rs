@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::table::MAX;
-use super::{Acks, CommonSettings, KeyHash};
+use super::{Acks, KeyHash};
 use crate::batch::missing_feature;
 use crate::error::{Error, ErrorKind, Result};
 use crate::types::Compression;
@@ -44,7 +44,8 @@ macro_rules! producer_settings {
             /// How often a batch is sent again. Zero turns idempotence off. With `acks=0`, a batch
             /// that may have arrived is never sent again.
             retries: u32 = "2147483647", ["retries", "message.send.max.retries"], 0..=MAX;
-            /// The limit from a batch's first record to its outcome, with all retries.
+            /// The limit from a batch's first record to its outcome, with all retries. Unless you set it, it rises
+            /// for a `linger.ms` that would take most of it.
             delivery_timeout: Duration = "120000", ["delivery.timeout.ms", "message.timeout.ms"], 1..=MAX;
             /// The codec for batches.
             compression: Compression = "none", ["compression.type", "compression.codec"];
@@ -95,23 +96,26 @@ impl ProducerSettings {
             Compression::Zstd => self.zstd_level.given(),
             Compression::None | Compression::Snappy => None,
         };
-        own.or(Some(&*self.compression_level).filter(|level| **level != -1)).copied()
+        let level = *own.or(Some(&*self.compression_level).filter(|level| **level != -1))?;
+        Some(if *self.compression == Compression::Gzip { level.min(9) } else { level })
+    }
+
+    /// Unless it is set, it leaves time to deliver a batch however long that lingers.
+    pub(crate) fn settle_delivery_timeout(&mut self, request_timeout: Duration) {
+        let needed = *self.linger + request_timeout;
+        if *self.linger >= *self.delivery_timeout / 2 && needed > *self.delivery_timeout {
+            self.delivery_timeout.imply(Some(needed));
+        }
     }
 
     /// Fails if two settings contradict each other.
-    pub(crate) fn check_together(&self, common: &CommonSettings) -> Result<()> {
+    pub(crate) fn check_together(&self) -> Result<()> {
         if let Some(feature) = missing_feature(*self.compression) {
             let message =
                 format!("compression.type={feature} needs klamm's cargo feature `{feature}`");
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
         let obstacle = self.obstacle_to_idempotence();
-        // A delivery timeout is kept even while a request is in flight, so the default request
-        // timeout does not contradict a short one.
-        let request_timeout =
-            common.request_timeout.given().filter(|_| self.delivery_timeout.given().is_some());
-        let least_delivery =
-            *self.linger + request_timeout.copied().unwrap_or(Duration::from_millis(1));
         let problem = match obstacle {
             Some(obstacle) if self.idempotence.given() == Some(&true) => {
                 format!(
@@ -126,13 +130,8 @@ impl ProducerSettings {
             {
                 "transactional.id needs idempotence, and so acks=all and retries above 0".into()
             }
-            _ if *self.delivery_timeout < least_delivery => format!(
-                "delivery.timeout.ms must cover linger.ms and request.timeout.ms: at least {}, not {}",
-                least_delivery.as_millis(),
-                self.delivery_timeout.as_millis(),
-            ),
-            _ if *self.compression == Compression::Gzip && self.level() > Some(9) => {
-                "compression.level takes -1 to 9 for gzip".into()
+            _ if self.delivery_timeout.given().is_some_and(|it| *it <= *self.linger) => {
+                "delivery.timeout.ms must be more than linger.ms".into()
             }
             _ => return Ok(()),
         };

@@ -7,7 +7,7 @@
 use std::ops::{Deref, RangeInclusive};
 use std::path::{Path, PathBuf};
 
-use super::values::Value;
+use super::values::{Value, whole_number};
 use crate::error::{Error, Result};
 
 /// A setting's value, and whether the user chose it.
@@ -90,6 +90,11 @@ impl Row {
     }
 
     pub(super) fn parse<T: Value>(&self, name: &str, text: &str) -> Result<T> {
+        let most = self.range.as_ref().map(|range| *range.end());
+        if let Some(most) = most.filter(|most| whole_number(text.trim()) > Some((*most).into())) {
+            tracing::info!("{name} is beyond its range, and counts as {most}");
+            return self.parse(name, &most.to_string());
+        }
         let value = T::parse(text.trim()).filter(|value| self.accepts(value));
         value.ok_or_else(|| self.refusal::<T>(name, &text))
     }

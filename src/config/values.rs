@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
+use std::num::IntErrorKind::PosOverflow;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -35,11 +36,20 @@ pub(super) trait Value: Sized + Debug {
     }
 }
 
+/// librdkafka also reads hexadecimal. One with too many digits is the largest there is.
+pub(super) fn whole_number(text: &str) -> Option<i128> {
+    let number = match text.strip_prefix("0x") {
+        Some(digits) => i128::from_str_radix(digits, 16),
+        None => text.parse(),
+    };
+    number.or_else(|it| if *it.kind() == PosOverflow { Ok(i128::MAX) } else { Err(it) }).ok()
+}
+
 macro_rules! integers {
     ($($type:ty),*) => {$(
         impl Value for $type {
             fn parse(text: &str) -> Option<Self> {
-                text.parse().ok()
+                whole_number(text)?.try_into().ok()
             }
 
             fn accepted() -> String {
@@ -59,7 +69,8 @@ impl Value for Duration {
     /// librdkafka allows fractions, as in `linger.ms=0.5`.
     fn parse(text: &str) -> Option<Self> {
         let fraction = || Duration::try_from_secs_f64(text.parse::<f64>().ok()? / 1000.0).ok();
-        text.parse().ok().map(Duration::from_millis).or_else(fraction)
+        let whole = whole_number(text).and_then(|millis| millis.try_into().ok());
+        whole.map(Duration::from_millis).or_else(fraction)
     }
 
     fn accepted() -> String {
@@ -209,8 +220,8 @@ pub(super) fn one_of(names: &[&str]) -> String {
 }
 
 choices!(bool {
-    "true" => true,
-    "false" => false,
+    "true" | "t" | "1" => true,
+    "false" | "f" | "0" => false,
 });
 
 choices!(Compression {
@@ -339,8 +350,8 @@ pub enum CommitMode {
 }
 
 choices!(CommitMode {
-    "true" | "auto" => Self::Auto,
-    "false" | "manual" => Self::Manual,
+    "true" | "t" | "1" | "auto" => Self::Auto,
+    "false" | "f" | "0" | "manual" => Self::Manual,
     "marked" => Self::Marked,
 });
 

@@ -130,6 +130,7 @@ impl ConsumerBuilder {
     fn build(mut self, selection: Selection) -> Result<Consumer> {
         self.settings.check()?;
         self.profile.inspect(|profile| profile.apply_to_consumer(&mut self.settings.consumer));
+        self.settings.consumer.settle_fetch_min_bytes();
         self.settings.consumer.check_together()?;
         let membership = selection.needs_group().then(|| self.membership()).transpose()?;
         tasks::start(self.cluster, self.settings, (selection, membership), self.renewer)

@@ -26,6 +26,11 @@ impl Pattern {
         Ok(Self { text: text.into(), regex: regex.map_err(invalid)? })
     }
 
+    /// One that matches a name if it is found anywhere in it, as librdkafka's do.
+    pub(super) fn anywhere(text: &str) -> Result<Self> {
+        Self::new(text).and_then(|_| Self::new(&format!(".*(?:{text}).*")))
+    }
+
     pub(super) fn text(&self) -> &str {
         &self.text
     }

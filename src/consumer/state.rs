@@ -298,7 +298,7 @@ impl State {
             let message = "a consumer either subscribes or is assigned partitions: make another one to change that";
             return Err(Error::config(message));
         }
-        self.subscription.select(selection, &self.env.cluster, &self.env.settings.common);
+        self.subscription.select(selection, &self.env)?;
         self.subscription.follow(&mut self.env, now);
         self.reconcile(now);
         Ok(())

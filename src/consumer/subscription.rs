@@ -8,8 +8,8 @@ use tokio::time::Instant;
 use super::baseline::Baselines;
 use super::env::Env;
 use super::pattern::Pattern;
-use crate::cluster::{Cluster, Creation, Interest, Snapshot, Urgency};
-use crate::config::CommonSettings;
+use crate::cluster::{Creation, Interest, Snapshot, Urgency};
+use crate::config::Settings;
 use crate::error::{Error, Result};
 use crate::types::{TopicPartition, invalid_topic_name};
 
@@ -56,6 +56,9 @@ pub(super) struct Subscription {
     selection: Selection,
     /// The topics that are selected now.
     topics: BTreeSet<Arc<str>>,
+    /// What a pattern leaves out.
+    excluded: Vec<Pattern>,
+    excludes_internal: bool,
     /// By topic. A pattern needs them all, which is `None`.
     interests: BTreeMap<Option<Arc<str>>, Interest>,
     /// Snapshots of earlier rounds were made for others, and can be of any age.
@@ -68,6 +71,8 @@ impl Subscription {
         Self {
             selection: Selection::Topics(BTreeSet::new()),
             topics: BTreeSet::new(),
+            excluded: Vec::new(),
+            excludes_internal: true,
             interests: BTreeMap::new(),
             first_round: 0,
             baselines: Baselines::default(),
@@ -75,12 +80,12 @@ impl Subscription {
     }
 
     /// Call [`follow`](Self::follow) afterwards.
-    pub(super) fn select(
-        &mut self,
-        selection: Selection,
-        cluster: &Cluster,
-        settings: &CommonSettings,
-    ) {
+    pub(super) fn select(&mut self, selection: Selection, env: &Env) -> Result<()> {
+        let (cluster, Settings { common, consumer, .. }) = (&env.cluster, &*env.settings);
+        let excluded = consumer.excluded_topics.iter().map(|it| Pattern::anywhere(it));
+        self.excluded =
+            excluded.collect::<Result<_>>().map_err(|it| it.context("topic.blacklist"))?;
+        self.excludes_internal = *consumer.exclude_internal_topics;
         match &selection {
             Selection::Partitions(partitions) => {
                 self.topics = partitions.iter().map(|it| it.shared_topic().clone()).collect()
@@ -102,7 +107,7 @@ impl Subscription {
                 urgency = Urgency::Now;
                 match &topic {
                     Some(topic) => {
-                        cluster.watch_topic(topic.clone(), Creation::UntilSeen.if_allowed(settings))
+                        cluster.watch_topic(topic.clone(), Creation::UntilSeen.if_allowed(common))
                     }
                     None => cluster.watch_all_topics(),
                 }
@@ -111,6 +116,7 @@ impl Subscription {
         }
         self.first_round = cluster.request_refresh(urgency);
         self.baselines.select();
+        Ok(())
     }
 
     pub(super) fn stop_watching(&mut self) {
@@ -124,11 +130,18 @@ impl Subscription {
         };
         let mut matching = BTreeSet::new();
         for (name, topic) in &snapshot.topics {
-            if !topic.is_internal && pattern.matches(name)? {
+            if !(topic.is_internal && self.excludes_internal)
+                && pattern.matches(name)?
+                && !self.excludes(name)?
+            {
                 matching.insert(name.clone());
             }
         }
         Ok(Some(matching))
+    }
+
+    fn excludes(&self, topic: &str) -> Result<bool> {
+        self.excluded.iter().try_fold(false, |found, it| Ok(found || it.matches(topic)?))
     }
 
     /// If the pattern cannot be matched, the topics stay as they were.

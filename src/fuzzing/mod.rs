@@ -121,7 +121,7 @@ pub fn properties(input: &[u8]) {
     let outcome = settings.set_from_content(input).and_then(|()| {
         settings.check()?;
         settings.check_protocol(false, false)?;
-        settings.producer.check_together(&settings.common)?;
+        settings.producer.check_together()?;
         settings.consumer.check_together()
     });
     black_box(format!("{outcome:?} {settings:?}"));

@@ -48,7 +48,7 @@ impl Codecs {
             }
             let mut own = settings.producer.clone();
             own.compression.give(compression);
-            own.check_together(&settings.common)
+            own.check_together()
                 .map_err(|error| error.context(format_args!("the codec of topic {topic}")))?;
             by_topic.insert(topic, Codec::of(&own));
         }

@@ -14,5 +14,6 @@ mod programs;
 mod rig;
 #[cfg(all(feature = "keystores", feature = "scram"))]
 mod security;
+mod settings;
 mod share;
 mod transactions;

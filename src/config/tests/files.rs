@@ -62,6 +62,38 @@ fn every_way_of_saving_gives_the_same_settings() {
 }
 
 #[test]
+fn the_lines_of_other_programs_change_nothing() {
+    let others = r#"ksql.endpoint=https://ksql.example
+ksql.basic.auth.user.info=key:se\cret
+replication.factor=3
+ssl.client.auth=required
+zookeeper.connect=zk:2181
+clientPort=2181
+transforms.route.regex="(.*)\.v1" # Connect
+listener.name.a.plain.sasl.jaas.config=PlainLoginModule required \
+    ssl.truststore.location="a" user_app="b";
+consumer.group.id=connect
+"#;
+    let (mixed, clean) = (read(format!("{others}{CLEAN}{others}")).unwrap(), read(CLEAN).unwrap());
+    assert_eq!(format!("{mixed:?}"), format!("{clean:?}"));
+    assert_eq!(password("sasl.password=secret\nksql.endpoint=a"), "secret");
+}
+
+#[test]
+fn a_backslash_is_advised_only_after_a_value_that_has_not_ended() {
+    for (above, is_advised) in [
+        ("sasl.password=secret", false),
+        ("sasl.jaas.config=PlainLoginModule required password=a;", false),
+        ("sasl.jaas.config=PlainLoginModule required", true),
+        ("ssl.key.pem=-----BEGIN PRIVATE KEY-----", true),
+        ("bootstrap.servers=a:1,", true),
+    ] {
+        let error = read(format!("{above}\nmyapp=x")).unwrap_err().to_string();
+        assert_eq!(error.contains("backslash"), is_advised, "{above}: {error}");
+    }
+}
+
+#[test]
 fn escapes_mean_what_they_mean_in_java() {
     let jaas =
         |options| password(&format!("sasl.jaas.config=PlainLoginModule required {options};"));

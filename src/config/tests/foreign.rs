@@ -8,7 +8,7 @@ use crate::error::ErrorKind;
 fn pasted(text: &str, has_provider: bool) -> Result<(Settings, SaslMechanism)> {
     let settings = read(text)?;
     settings.check()?;
-    settings.producer.check_together(&settings.common)?;
+    settings.producer.check_together()?;
     settings.check_protocol(has_provider, false)?;
     let mechanism = settings.security.mechanism(has_provider)?;
     let provider = || crate::sasl::TokenProvider::new(std::future::pending);
@@ -134,6 +134,19 @@ fn other_units_and_ways_to_say_never_are_converted() {
 }
 
 #[test]
+fn other_spellings_mean_what_they_mean_there() {
+    let properties = "topic.auto.offset.reset=smallest;topic.request.required.acks=1;compression.type=lz4;\
+        topic.compression.codec=inherit;enable.partition.eof=1;check.crcs=F;partitioner.ignore.keys=true;\
+        topic.auto.commit.interval.ms=10";
+    let Settings { producer, consumer, .. } = with(Scope::Client, properties).unwrap();
+    assert_eq!((*producer.acks, *producer.key_hash), (Acks::Leader, KeyHash::Random));
+    assert_eq!(*producer.compression, crate::Compression::Lz4);
+    assert_eq!(*consumer.auto_offset_reset, OffsetReset::Earliest);
+    assert!(*consumer.caught_up_events && !*consumer.check_crcs);
+    assert_eq!(consumer.auto_commit_interval.given(), None);
+}
+
+#[test]
 fn storing_offsets_by_hand_is_marking_in_either_order() {
     let cases = [
         ("enable.auto.offset.store=false", CommitMode::Marked),
@@ -173,11 +186,16 @@ fn what_would_change_behaviour_is_refused_with_advice() {
 #[test]
 fn no_security_setting_is_skipped_and_no_row_is_hidden() {
     let skipped = FOREIGN.iter().filter(|foreign| matches!(foreign.treatment, Treatment::Skip));
-    for name in skipped.flat_map(|foreign| foreign.names.split_whitespace()) {
+    // These say when a login is renewed, or count only beside a setting that is not skipped.
+    let harmless =
+        ["sasl.login.re", "sasl.kerberos.", "sasl.oauthbearer.assertion.", ".claim.name"];
+    let names = skipped.flat_map(|foreign| foreign.names.split_whitespace());
+    for name in names.filter(|name| !harmless.iter().any(|it| name.contains(it))) {
         assert!(!["ssl", "sasl", "security", "https"].iter().any(|it| name.contains(it)), "{name}");
     }
     for name in rows().flat_map(|row| row.names) {
         assert!(crate::config::foreign::Foreign::find(name).is_none(), "{name}");
+        assert_eq!(others::owner(name), None);
     }
 }
 

@@ -1,5 +1,6 @@
 mod files;
 mod foreign;
+mod providers;
 mod reference;
 
 use std::time::Duration;
@@ -13,7 +14,7 @@ fn with(scope: Scope, properties: &str) -> Result<Settings> {
         settings.set(scope, name, value);
     }
     settings.check()?;
-    settings.producer.check_together(&settings.common)?;
+    settings.producer.check_together()?;
     settings.consumer.check_together()?;
     Ok(settings)
 }
@@ -69,10 +70,10 @@ fn mistakes_say_what_is_accepted() {
         (Scope::Consumer, "bootstrap.servers=a:1", "set it on Client::builder"),
         (Scope::Client, "acks=1;enable.idempotence=true", "not acks=1"),
         (Scope::Client, "acks=1;enable.gapless.guarantee=true", "needs idempotence"),
-        (Scope::Client, "delivery.timeout.ms=100;request.timeout.ms=200", "at least 200"),
-        (Scope::Client, "linger.ms=120000", "must cover linger.ms"),
+        (Scope::Client, "delivery.timeout.ms=100;linger.ms=100", "must be more than linger.ms"),
+        (Scope::Client, "log.queeu=true", "the nearest one is log.queue"),
+        (Scope::Client, "topic.linger.ms=5", "unknown setting"),
         (Scope::Client, "session.timeout.ms=3000;heartbeat.interval.ms=3000", "must be less than"),
-        (Scope::Client, "fetch.min.bytes=9;fetch.max.bytes=8", "must not be more than"),
         (Scope::Client, "enable.auto.commit=true", "needs a group.id"),
         (Scope::Client, "group.remote.assignor=range", "needs group.protocol=consumer"),
     ];
@@ -97,6 +98,26 @@ fn typed_values_are_held_to_the_same_ranges() {
 
 #[test]
 fn one_short_timeout_does_not_contradict_the_default_of_another() {
-    let settings = with(Scope::Client, "message.timeout.ms=5000;session.timeout.ms=3000").unwrap();
+    let settings = with(
+        Scope::Client,
+        "message.timeout.ms=5000;socket.timeout.ms=60000;session.timeout.ms=3000",
+    )
+    .unwrap();
     assert_eq!(settings.consumer.heartbeat_every(), Duration::from_secs(1));
+}
+
+#[test]
+fn numbers_beyond_a_range_count_as_its_end() {
+    let properties = "max.request.size=2147483647;buffer.memory=0;retries=0x10;compression.type=gzip;\
+        compression.level=12;linger.ms=900000;retry.backoff.ms=99999999999999999999999999999999999999999;\
+        fetch.min.bytes=2000000000;socket.timeout.ms=60000";
+    let Settings { mut producer, mut consumer, common, .. } =
+        with(Scope::Client, properties).unwrap();
+    producer.settle_delivery_timeout(*common.request_timeout);
+    consumer.settle_fetch_min_bytes();
+    assert_eq!((*producer.max_request_size, *producer.buffer_memory), (1 << 30, 1024));
+    assert_eq!((*producer.retries, producer.level()), (16, Some(9)));
+    assert_eq!(producer.delivery_timeout.as_secs(), 960);
+    assert_eq!(common.retry_backoff.as_millis(), i32::MAX as u128);
+    assert_eq!(*consumer.fetch_min_bytes, *consumer.fetch_buffer_bytes);
 }

@@ -61,6 +61,9 @@ fn tables() -> Result<String, std::fmt::Error> {
             )?,
         }
     }
+    for (owner, names) in others::OTHERS {
+        writeln!(skipped, "| {} | it is for {owner} |", quoted(names.split_whitespace(), ", "))?;
+    }
     Ok(page + &skipped + &refused)
 }
 
