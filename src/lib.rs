@@ -102,8 +102,12 @@ pub use processing::{
     Backlog, Batches, CaughtUp, Concurrent, Decode, DecodeError, Encode, ExactlyOnce, HandlerError,
     Order, PartitionStream, PartitionStreams, ProducerSink, RecordStream, ShareConcurrent, Step,
 };
-pub use producer::*;
-pub use sasl::*;
+pub use producer::{
+    Delivery, OwnedTransaction, PartitionQuery, Partitioner, PreparedTransaction, Producer,
+    ProducerBuilder, Receipt, Record, RecordBuf, Refused, Report, ReportingProducer, Reports,
+    Transaction, TransactionalProducer,
+};
+pub use sasl::Token;
 pub use share::{Acknowledgement, ShareConsumer, ShareConsumerBuilder, ShareRecord};
 pub use types::{BrokerAddress, Compression, Header, TopicPartition};
 

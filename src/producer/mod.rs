@@ -44,4 +44,4 @@ pub use partitioner::{PartitionQuery, Partitioner};
 pub use record::Record;
 pub use record_buf::RecordBuf;
 pub use reports::{Refused, Report, ReportingProducer, Reports};
-pub use transaction::*;
+pub use transaction::{OwnedTransaction, PreparedTransaction, Transaction, TransactionalProducer};

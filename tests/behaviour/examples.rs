@@ -249,7 +249,8 @@ async fn every_example_explains_its_flags() {
     let tools =
         ["concurrent", "partition_streams", "read_to_end", "stream_sink", "typed", "blocking"];
     let basics = ["quickstart", "produce", "consume", "auto_commit", "manual_commit", "service"];
-    for example in basics.into_iter().chain(tools).chain(["perf", "prometheus", "traced", "tune"]) {
+    let others = ["batch_sink", "checkpointed", "gateway", "perf", "prometheus", "traced", "tune"];
+    for example in basics.into_iter().chain(tools).chain(others) {
         let output = run("127.0.0.1:0", &format!("{example} --help"), b"").await;
         let help = text(&output.stdout);
         assert!(
