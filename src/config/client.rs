@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::table::MAX;
-use super::{Addresses, MetadataRecovery};
+use super::{Addresses, MetadataRecovery, VersionCaps};
 use crate::util::Backoff;
 
 macro_rules! connection_settings {
@@ -30,6 +30,9 @@ macro_rules! connection_settings {
             /// The size of each socket's receive buffer. Below 1 it is left to the operating
             /// system.
             receive_buffer: i32 = "-1", ["receive.buffer.bytes", "socket.receive.buffer.bytes"], -1..=MAX;
+            /// The highest version of an API to use, for a broker that offers one which it misreads. Names
+            /// are those of Kafka's protocol guide, as in `JoinGroup=5,Fetch=11`.
+            max_api_versions: VersionCaps = "", ["api.version.max"];
             /// The largest response that is accepted from a broker.
             max_response_bytes: usize = "134217728", ["receive.message.max.bytes"], 1000..=MAX;
             /// The most memory that the lists and strings of one response may take once they are

@@ -24,7 +24,7 @@ mod values;
 pub use crate::sasl::SaslMechanism;
 pub(crate) use client::{CommonSettings, ConnectionSettings, common_settings, connection_settings};
 pub(crate) use consumer::{ConsumerSettings, consumer_settings};
-pub(crate) use producer::{ProducerSettings, producer_settings};
+pub(crate) use producer::{ProducerSettings, USUAL_REQUEST, producer_settings};
 pub(crate) use profile::Profile;
 use providers::Providers;
 use providers::is_for_providers;
@@ -37,7 +37,7 @@ pub use values::{
     Acks, AssignmentStrategy, CommitMode, GroupProtocol, IsolationLevel, KeyHash, MetadataRecovery,
     OffsetReset, SecurityProtocol,
 };
-pub(crate) use values::{Addresses, Extensions, HostCheck, Names, Strategies};
+pub(crate) use values::{Addresses, Extensions, HostCheck, Names, Strategies, VersionCaps};
 
 use crate::error::{Error, Result};
 

@@ -3,10 +3,13 @@
 use std::time::Duration;
 
 use super::table::MAX;
-use super::{Acks, KeyHash};
+use super::{Acks, CommonSettings, ConnectionSettings, KeyHash};
 use crate::batch::missing_feature;
 use crate::error::{Error, ErrorKind, Result};
 use crate::types::Compression;
+
+/// Azure Event Hubs hangs up on a request of over 1,046,528 bytes. This leaves room for the headers.
+pub(crate) const USUAL_REQUEST: usize = 1_000_000;
 
 macro_rules! producer_settings {
     ($then:ident) => {
@@ -35,7 +38,8 @@ macro_rules! producer_settings {
             /// How long a send may wait for room in the buffer and for its topic's metadata.
             max_block: Duration = "60000", ["max.block.ms"], 0..=MAX;
             /// The most batch bytes in one request, and so the limit for one record. Unless you set
-            /// it, requests grow beyond it while a long round trip limits the rate.
+            /// it, requests are filled to 1,000,000 bytes, and except on Azure Event Hubs grow
+            /// beyond that while a long round trip limits the rate.
             max_request_size: usize = "1048576", ["max.request.size", "message.max.bytes"], 100..=1 << 30;
             /// How many requests a broker may have unanswered. An idempotent producer puts each
             /// partition in at most five of them. Without idempotence it is one, to keep order,
@@ -100,11 +104,15 @@ impl ProducerSettings {
         Some(if *self.compression == Compression::Gzip { level.min(9) } else { level })
     }
 
-    /// Unless it is set, it leaves time to deliver a batch however long that lingers.
-    pub(crate) fn settle_delivery_timeout(&mut self, request_timeout: Duration) {
-        let needed = *self.linger + request_timeout;
+    /// Fits what the user has not set to the rest.
+    pub(crate) fn settle(&mut self, common: &CommonSettings, connection: &ConnectionSettings) {
+        let needed = *self.linger + *common.request_timeout;
         if *self.linger >= *self.delivery_timeout / 2 && needed > *self.delivery_timeout {
             self.delivery_timeout.imply(Some(needed));
+        }
+        // No answer tells a broker's limit. Event Hubs has this in its names in each of Azure's clouds.
+        if connection.bootstrap_servers.iter().any(|it| it.host().contains(".servicebus.")) {
+            self.max_request_size.imply(Some(USUAL_REQUEST));
         }
     }
 

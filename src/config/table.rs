@@ -200,6 +200,7 @@ macro_rules! setters {
     (@parameter HostCheck) => { bool };
     (@parameter Names) => { impl IntoIterator<Item = impl Into<String>> };
     (@parameter Extensions) => { impl IntoIterator<Item = (impl Into<String>, impl Into<String>)> };
+    (@parameter VersionCaps) => { impl IntoIterator<Item = (impl Into<String>, i16)> };
     (@parameter $type:ident) => { $type };
     (@convert String, $value:ident) => { $value.into() };
     (@convert Addresses, $value:ident) => { $value.into_iter().collect() };
@@ -210,6 +211,9 @@ macro_rules! setters {
     (@convert Names, $value:ident) => { $value.into_iter().map(Into::into).collect() };
     (@convert Extensions, $value:ident) => {
         $value.into_iter().map(|(name, value)| (name.into(), value.into())).collect()
+    };
+    (@convert VersionCaps, $value:ident) => {
+        $value.into_iter().map(|(api, version)| (api.into(), version)).collect()
     };
     (@convert $type:ident, $value:ident) => { $value };
 }

@@ -10,10 +10,13 @@ use crate::sasl::check_extension;
 use crate::sasl::{MECHANISMS, SaslMechanism};
 use crate::types::{BrokerAddress, Compression};
 use crate::util::{MIB, Secret};
+use crate::wire::messages::APIS;
 
 pub(crate) type Addresses = Vec<BrokerAddress>;
 pub(crate) type Extensions = BTreeMap<String, String>;
 pub(crate) type Names = Vec<String>;
+/// By the name of the API.
+pub(crate) type VersionCaps = BTreeMap<String, i16>;
 pub(crate) type Strategies = Vec<AssignmentStrategy>;
 
 /// The type of a setting.
@@ -144,6 +147,24 @@ impl Value for Extensions {
 
     fn is_valid(&self) -> bool {
         self.iter().all(|(name, value)| check_extension(name, value).is_ok())
+    }
+}
+
+impl Value for VersionCaps {
+    fn parse(text: &str) -> Option<Self> {
+        let cap = |(api, version): (String, String)| Some((api, version.parse().ok()?));
+        Extensions::parse(text)?.into_iter().map(cap).collect()
+    }
+
+    fn accepted() -> String {
+        "a list such as JoinGroup=5,Fetch=11, of APIs and versions that klamm has".into()
+    }
+
+    fn is_valid(&self) -> bool {
+        let is_spoken = |(name, cap): (&String, &i16)| {
+            APIS.iter().any(|api| api.name == name && api.versions.start() <= cap)
+        };
+        self.iter().all(is_spoken)
     }
 }
 

@@ -21,8 +21,10 @@ use crate::config::ConnectionSettings;
 use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::types::BrokerAddress;
 use crate::util::{Pool, lock};
-use crate::wire::Request;
-use crate::wire::messages::{ApiVersionsRequest, MetadataRequest, SaslHandshakeRequest};
+use crate::wire::messages::{
+    APIS, ApiVersionsRequest, ApiVersionsResponse, MetadataRequest, SaslHandshakeRequest,
+};
+use crate::wire::{Api, Request};
 
 /// Opens connections the way one client is configured to.
 pub(crate) struct Connector {
@@ -61,6 +63,21 @@ impl Connector {
 
     pub(crate) fn settings(&self) -> &ConnectionSettings {
         &self.settings
+    }
+
+    fn highest_version(&self, api: &Api) -> i16 {
+        let cap = self.settings.max_api_versions.get(api.name);
+        *api.versions.end().min(cap.unwrap_or(&i16::MAX))
+    }
+
+    /// As if the broker had offered no more than `api.version.max` allows.
+    fn capped(&self, mut offer: ApiVersionsResponse) -> ApiVersionsResponse {
+        for api in APIS.iter().filter(|api| self.settings.max_api_versions.contains_key(api.name)) {
+            for theirs in offer.api_keys.iter_mut().filter(|it| it.api_key == api.key) {
+                theirs.max_version = theirs.max_version.min(self.highest_version(api));
+            }
+        }
+        offer
     }
 
     /// Connects within `timeout`. Responses are read into buffers from `pool`.
@@ -125,7 +142,7 @@ impl Setup<'_> {
         let is_retry = self.connector.has_tried.swap(true, Ordering::Relaxed);
         let mut transport = self.open().await?;
         let (versions, asked_at) = match self
-            .negotiate(&mut transport, *ApiVersionsRequest::API.versions.end())
+            .negotiate(&mut transport, self.connector.highest_version(ApiVersionsRequest::API))
             .await
         {
             // Azure Event Hubs resets the connection on a version that it does not know.
@@ -268,7 +285,10 @@ impl Setup<'_> {
                     let response = decode(version)?;
                     response.error_code.check()?;
                     let round_trip = asked_at.elapsed();
-                    return Ok((Versions { offer: response, round_trip }, version));
+                    return Ok((
+                        Versions { offer: self.connector.capped(response), round_trip },
+                        version,
+                    ));
                 }
             }
         }

@@ -164,7 +164,7 @@ impl ProducerBuilder {
         settings.check()?;
         profile
             .inspect(|profile| profile.apply_to_producer(&mut settings.producer, &settings.common));
-        settings.producer.settle_delivery_timeout(*settings.common.request_timeout);
+        settings.producer.settle(&settings.common, &settings.connection);
         let (producer, client_id) = (&settings.producer, settings.common.client_id.as_str());
         producer.check_together()?;
         if let Some(obstacle) = producer.obstacle_to_idempotence().filter(|_| *producer.idempotence)

@@ -4,7 +4,7 @@
 use std::ops::RangeInclusive;
 
 use super::queue::SMALL_BATCH;
-use crate::config::{Acks, ProducerSettings};
+use crate::config::{Acks, ProducerSettings, USUAL_REQUEST};
 use crate::util::MIB;
 
 /// A little under what brokers accept by default.
@@ -21,7 +21,7 @@ pub(super) struct Sizes {
 
 impl Sizes {
     pub(super) fn new(settings: &ProducerSettings) -> Self {
-        let request = *settings.max_request_size;
+        let request = settings.max_request_size.given().copied().unwrap_or(USUAL_REQUEST);
         let (batch, largest_batch) = match settings.batch_size.given() {
             Some(&given) => (given, given),
             // A broker drops a batch that is too large, and would have no way to say so.

@@ -82,7 +82,9 @@ async fn init_producer_id(shared: Arc<Shared>) {
     let request = InitProducerIdRequest { transaction_timeout_ms: i32::MAX, ..Default::default() };
     let response =
         shared.cluster.ask_any(&asked, &request, *shared.settings.common.request_timeout).await;
-    let mut response = response.and_then(|response| {
+    let lacks_api =
+        |error: Error| if error.kind() == ErrorKind::Unsupported { advise(error) } else { error };
+    let mut response = response.map_err(lacks_api).and_then(|response| {
         response.error_code.check().map_err(advise)?;
         Sequence::first(response.producer_id, response.producer_epoch)
     });

@@ -94,6 +94,8 @@ macro_rules! apis {
             apis!(@throttle $($unthrottled)?);
         })*
 
+        pub(crate) const APIS: &[&$crate::wire::Api] = &[$(<$request as $crate::wire::Request>::API,)*];
+
         #[cfg(fuzzing)]
         pub(crate) const DECODERS: &[fn(u8, ::bytes::Bytes)] =
             &[$($crate::fuzzing::decode_response::<$request>,)*];

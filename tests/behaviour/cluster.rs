@@ -388,3 +388,17 @@ async fn a_topic_that_gains_an_id_in_an_upgrade_is_still_the_same_topic() {
     }
     scene.assert_log(0, 0..3).await;
 }
+
+#[tokio::test]
+async fn a_broker_without_producer_ids_is_answered_with_the_setting_that_needs_none() {
+    let (kafka, proxy) = (support::Kafka::get().await, support::Proxy::new());
+    proxy.on::<support::messages::ApiVersionsRequest>().hide_api(support::ApiKey::InitProducerId);
+    let (client, topic) = (kafka.client_through(&proxy).build().unwrap(), kafka.topic(1).await);
+    let send = async |is_idempotent| {
+        let producer = client.producer().idempotence(is_idempotent).build()?;
+        producer.send(klamm::Record::new(&topic, "v")).await?.await
+    };
+    let error = within("a refusal", send(true)).await.unwrap_err();
+    assert!(error.to_string().contains("enable.idempotence=false"), "{error}");
+    within("a write", send(false)).await.unwrap();
+}

@@ -111,13 +111,30 @@ fn numbers_beyond_a_range_count_as_its_end() {
     let properties = "max.request.size=2147483647;buffer.memory=0;retries=0x10;compression.type=gzip;\
         compression.level=12;linger.ms=900000;retry.backoff.ms=99999999999999999999999999999999999999999;\
         fetch.min.bytes=2000000000;socket.timeout.ms=60000";
-    let Settings { mut producer, mut consumer, common, .. } =
+    let Settings { mut producer, mut consumer, common, connection, .. } =
         with(Scope::Client, properties).unwrap();
-    producer.settle_delivery_timeout(*common.request_timeout);
+    producer.settle(&common, &connection);
     consumer.settle_fetch_min_bytes();
     assert_eq!((*producer.max_request_size, *producer.buffer_memory), (1 << 30, 1024));
     assert_eq!((*producer.retries, producer.level()), (16, Some(9)));
     assert_eq!(producer.delivery_timeout.as_secs(), 960);
     assert_eq!(common.retry_backoff.as_millis(), i32::MAX as u128);
     assert_eq!(*consumer.fetch_min_bytes, *consumer.fetch_buffer_bytes);
+}
+
+#[test]
+fn requests_to_event_hubs_do_not_grow_unless_they_are_told_to() {
+    for (properties, expected) in [
+        ("bootstrap.servers=orders.servicebus.windows.net:9093", Some(1_000_000)),
+        (
+            "bootstrap.servers=orders.servicebus.windows.net;max.request.size=2000000",
+            Some(2_000_000),
+        ),
+        ("bootstrap.servers=kafka", None),
+    ] {
+        let Settings { mut producer, common, connection, .. } =
+            with(Scope::Client, properties).unwrap();
+        producer.settle(&common, &connection);
+        assert_eq!(producer.max_request_size.given().copied(), expected);
+    }
 }

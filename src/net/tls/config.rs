@@ -9,10 +9,10 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::version::{TLS12, TLS13};
 use rustls::{ClientConfig, RootCertStore, SupportedCipherSuite, SupportedProtocolVersion};
 
-use super::container;
 use super::material::{Material, Password, Wanted};
 use super::sources::{Source, Sources};
 use super::verifier::Verifier;
+use super::{container, ec_key};
 use crate::config::SecuritySettings;
 use crate::error::{Error, Result};
 
@@ -199,10 +199,15 @@ fn identity(
         let advice = "a separate one goes in ssl.certificate.location";
         return Err(chain_source.refusal("it has no certificate").hint(advice));
     }
-    let key = provider.key_provider.load_private_key(key).map_err(|_| {
-        key_source
-            .refusal("its key is not RSA of 2048 to 4096 bits, ECDSA P-256 or P-384, or Ed25519")
-    })?;
+    let completed = certificates.iter().filter_map(|it| ec_key::completed(&key, it));
+    let mut forms = std::iter::once(key.clone_key()).chain(completed);
+    let key =
+        forms.find_map(|it| provider.key_provider.load_private_key(it).ok()).ok_or_else(|| {
+            key_source.refusal(
+                "its key is not RSA of 2048 to 4096 bits, ECDSA P-256 or P-384, or Ed25519, or no \
+             certificate is for it",
+            )
+        })?;
     // Searched for, because rustls cannot parse the version 1 certificates that brokers accept.
     let is_for_key = |certificate: &CertificateDer<'_>| {
         key.public_key()

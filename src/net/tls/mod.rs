@@ -2,6 +2,7 @@
 
 mod config;
 mod container;
+mod ec_key;
 #[cfg(feature = "keystores")]
 mod jks;
 mod material;

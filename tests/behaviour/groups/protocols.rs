@@ -194,3 +194,21 @@ async fn slow_heartbeats_leave_room_for_commits(rebalancing: support::Rebalancin
     eventually("a slow heartbeat", async || classic.count() + incremental.count() > 0).await;
     within("the commit", consumer.commit()).await.unwrap();
 }
+
+#[tokio::test]
+async fn a_member_keeps_to_the_versions_that_it_is_allowed() {
+    use support::messages::{ApiVersionsRequest, JoinGroupRequest};
+    let ((kafka, team), proxy) =
+        (scene(support::Rebalancing::Eager, 1).await, support::Proxy::new());
+    let client = kafka.client_through(&proxy).set("api.version.max", "JoinGroup=4, ApiVersions=2");
+    team.write(1).await;
+    super::recv(&mut team.subscribe(team.member_on(client))).await;
+    let joins = proxy.requests::<JoinGroupRequest>();
+    assert!(!joins.is_empty() && joins.iter().all(|it| it.version == 4));
+    assert!(proxy.requests::<ApiVersionsRequest>().iter().all(|it| it.version == 2));
+
+    for mistake in ["Join=4", "JoinGroup=1", "JoinGroup"] {
+        let error = kafka.client().set("api.version.max", mistake).build().unwrap_err();
+        assert!(error.to_string().contains("such as JoinGroup=5"), "{error}");
+    }
+}

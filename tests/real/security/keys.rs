@@ -38,6 +38,16 @@ const CONTAINERS: &str = r#"
     $keytool $copy -destkeystore key.jks -deststoretype JKS -destkeypass marker-2
     $keytool $copy -destkeystore java.p12 -deststoretype PKCS12
     $keytool -importcert -file ca.pem -keystore trust.p12 -storetype PKCS12 -storepass marker
+    openssl ec -in key.pem -no_public -out bare.pem
+    openssl ec -in middle.key -no_public -out bare-middle.pem
+    # As keytool makes them, without the public point.
+    for kind in PKCS12:secp256r1 JKS:secp384r1; do
+        own="$keytool -keystore own.${kind%:*} -storetype ${kind%:*} -storepass marker -keypass marker"
+        $own -alias me -genkeypair -keyalg EC -groupname ${kind#*:} -dname CN=own
+        $own -alias me -certreq |
+            openssl x509 -req -CA ca.pem -CAkey "$K/ca.key" -set_serial 7 | cat - ca.pem >reply.pem
+        $own -alias me -importcert -file reply.pem
+    done
     head -c 500 key.jks >cut.jks
     head -c 500 new.p12 >cut.p12
 "#;
@@ -63,6 +73,9 @@ async fn every_container_works_and_a_bad_one_fails_the_build() {
         with_chain("pbe.pem ssl.key.password=marker"),
         "ssl.certificate.location=@v1.pem ssl.key.location=@pkcs1.pem".into(),
         "ssl.keystore.certificate.chain=<one-line.pem ssl.key.pem=<escaped.pem".into(),
+        with_chain("bare.pem"),
+        store("own.PKCS12"),
+        store("own.JKS"),
         store("new.p12"),
         store("legacy.p12"),
         store("java.p12"),
@@ -83,6 +96,10 @@ async fn every_container_works_and_a_bad_one_fails_the_build() {
         (with_chain("empty"), "empty: it is empty"),
         (with_chain("leaf.pem"), "leaf.pem: it has no private key"),
         (with_chain("broker.key"), "no certificate is for the key in ssl.key.location"),
+        (
+            "ssl.certificate.location=@leaf.pem ssl.key.location=@bare-middle.pem".into(),
+            "no certificate is for it",
+        ),
         (with_chain("aes.pem"), "it is locked, and ssl.key.password is not set"),
         (with_chain("pbe.pem ssl.key.password=marker-3"), "ssl.key.password does not unlock it"),
         (with_chain("old.pem ssl.key.password=marker"), "openssl pkcs8 -topk8"),
