@@ -27,7 +27,8 @@ struct Args {
 }
 
 async fn append(path: &Path, batch: &[OwnedRecord]) -> Result<(), BoxError> {
-    let mut lines = String::new();
+    // An earlier write may have been cut short in the middle of a line.
+    let mut lines = String::from("\n");
     for record in batch {
         let ((), text) = record.decode::<(), &str>().map_err(HandlerError::permanent)?;
         lines += &format!("{text:?}\n");
@@ -68,7 +69,7 @@ async fn demonstrate(client: &Client) -> common::Outcome {
     let file = tempfile::NamedTempFile::new()?;
     sink(client, &topic, file.path()).await?;
     let written = fs::read_to_string(file.path()).await?;
-    let mut lines = Vec::from_iter(written.lines().map(|line| line.trim_matches('"')));
+    let mut lines = Vec::from_iter(written.lines().filter_map(|it| it.get(1..)?.strip_suffix('"')));
     lines.sort();
     if lines != values {
         return Err(format!("the file has {} of {} values", lines.len(), values.len()).into());

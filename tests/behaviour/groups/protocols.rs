@@ -197,12 +197,10 @@ async fn slow_heartbeats_leave_room_for_commits(rebalancing: support::Rebalancin
 
 #[tokio::test]
 async fn a_member_keeps_to_the_versions_that_it_is_allowed() {
-    use support::messages::{ApiVersionsRequest, JoinGroupRequest};
-    let ((kafka, team), proxy) =
-        (scene(support::Rebalancing::Eager, 1).await, support::Proxy::new());
+    let ((kafka, team), proxy) = (scene(Eager, 1).await, support::Proxy::new());
     let client = kafka.client_through(&proxy).set("api.version.max", "JoinGroup=4, ApiVersions=2");
     team.write(1).await;
-    super::recv(&mut team.subscribe(team.member_on(client))).await;
+    recv(&mut team.subscribe(team.member_on(client))).await;
     let joins = proxy.requests::<JoinGroupRequest>();
     assert!(!joins.is_empty() && joins.iter().all(|it| it.version == 4));
     assert!(proxy.requests::<ApiVersionsRequest>().iter().all(|it| it.version == 2));

@@ -125,7 +125,7 @@ async fn batch_sink_checks_itself_and_loses_nothing_when_it_is_killed() {
     let written = || {
         let lines = std::fs::read_to_string(file.path()).unwrap();
         BTreeSet::from_iter(
-            lines.lines().filter_map(|it| it.trim_matches('"').parse::<usize>().ok()),
+            lines.lines().filter_map(|it| it.get(1..)?.strip_suffix('"')?.parse::<usize>().ok()),
         )
     };
     assert!(written().len() < RECORDS);
