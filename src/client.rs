@@ -69,7 +69,6 @@ impl Client {
 
     /// Replaces the user name and the password of PLAIN or SCRAM, for this client, its clones and
     /// all their handles. Open connections stay, and every later login uses the new ones.
-    /// A login that was refused before can still fail calls for up to `reconnect.backoff.max.ms`.
     ///
     /// # Errors
     ///
@@ -80,12 +79,14 @@ impl Client {
         username: impl Into<String>,
         password: impl Into<String>,
     ) -> Result<()> {
-        match self.login.as_ref().filter(|login| login.takes_a_password()) {
-            Some(login) => login.set_password(username.into(), password.into().into()),
-            None => {
-                Err(Error::config("only a client that logs in with PLAIN or SCRAM has a password"))
-            }
-        }
+        let Some(login) = self.login.as_ref().filter(|login| login.takes_a_password()) else {
+            return Err(Error::config(
+                "only a client that logs in with PLAIN or SCRAM has a password",
+            ));
+        };
+        login.set_password(username.into(), password.into().into())?;
+        self.cluster.note_new_password();
+        Ok(())
     }
 
     /// Whether the work of all its handles advances, and if not, since when and why. It makes no

@@ -1,12 +1,13 @@
 //! The present snapshot, and asking for a fresher one.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::Notify;
 
 use super::interests::{Creation, Interests, Urgency};
 use super::snapshot::Snapshot;
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::util::{Latest, lock};
 
 /// Whoever holds both locks takes that of `interests` first.
@@ -15,6 +16,7 @@ pub(super) struct Cache {
     pub(super) snapshot: Latest<Arc<Snapshot>>,
     pub(super) interests: Mutex<Interests>,
     pub(super) refresh_wanted: Notify,
+    rotations: AtomicU64,
 }
 
 impl Cache {
@@ -26,6 +28,23 @@ impl Cache {
         drop(interests);
         self.refresh_wanted.notify_one();
         round
+    }
+
+    /// How often the client's password has been replaced.
+    pub(super) fn rotations(&self) -> u64 {
+        self.rotations.load(Ordering::Acquire)
+    }
+
+    pub(super) fn note_rotation(&self) {
+        self.rotations.fetch_add(1, Ordering::Release);
+        // The last round still failed, but that says nothing of the next.
+        self.snapshot.change_if(|snapshot| {
+            let failure = &mut Arc::make_mut(snapshot).failure;
+            if let Some(refusal) = failure.take_if(|it| it.kind() == ErrorKind::Authentication) {
+                *failure = Some(refusal.with_kind(ErrorKind::Network).retriable());
+            }
+            false
+        });
     }
 
     /// Whether a round that asked for `topic`, and whose number is at least `round`, has ended.

@@ -170,6 +170,11 @@ impl Cluster {
         }
     }
 
+    /// After this, no login that was refused earlier fails a call.
+    pub(crate) fn note_new_password(&self) {
+        self.parts.cache.note_rotation();
+    }
+
     /// For a task that owns its connection. Responses are read into buffers from `pool`.
     pub(crate) fn link(&self, settings: &CommonSettings, pool: Pool) -> Link {
         let (client_id, traffic) = (settings.client_id.as_str().into(), self.traffic.clone());

@@ -23,6 +23,8 @@ pub(crate) struct Link {
     pool: Pool,
     /// What the rest is about.
     address: Option<BrokerAddress>,
+    /// As the cache had them before the last attempt.
+    rotations: u64,
     retry: RetryState,
     failures: u32,
     connected_at: Option<Instant>,
@@ -47,6 +49,7 @@ impl Link {
             traffic,
             pool,
             address,
+            rotations: 0,
             retry,
             failures: 0,
             connected_at,
@@ -81,6 +84,10 @@ impl Link {
     fn turn_to(&mut self, to: &Destination) {
         if self.address.as_ref() != Some(&to.address) {
             (self.address, self.connected_at) = (Some(to.address.clone()), None);
+            self.retry.allow_retry();
+        }
+        let rotations = self.cache.rotations();
+        if std::mem::replace(&mut self.rotations, rotations) != rotations {
             self.retry.allow_retry();
         }
     }

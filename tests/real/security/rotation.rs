@@ -94,3 +94,20 @@ async fn a_client_without_a_password_takes_none() {
         assert_says(&error, "PLAIN or SCRAM");
     }
 }
+
+#[tokio::test]
+async fn no_refusal_of_the_old_password_outlasts_it() {
+    let kafka = RealKafka::shared().await;
+    let builder = as_app(client_of(&kafka, Listener::SaslPlaintext)).sasl_password("stale");
+    let backoffs = ["reconnect.backoff.ms", "reconnect.backoff.max.ms"];
+    let builder = backoffs.into_iter().fold(builder, |it, name| it.set(name, "600000"));
+    let address = kafka.bootstrap_for(Listener::SaslPlaintext);
+    let builder = builder.set("bootstrap.servers", address.split(',').next().unwrap());
+    let (client, topic) = (builder.build().unwrap(), kafka.topic(1).await);
+    assert_eq!(client.partitions(&topic).await.unwrap_err().kind(), ErrorKind::Authentication);
+
+    client.set_sasl_credentials("app", "app-secret").unwrap();
+    let delivery = client.producer().build().unwrap().try_send(Record::new(&topic, "0")).unwrap();
+    client.partitions(&topic).await.unwrap();
+    within("a receipt", delivery).await.unwrap();
+}
