@@ -245,10 +245,15 @@ impl<'a> Admission<'a> {
                 let message = format!("topic {} is being looked up", self.record.topic);
                 Error::new(ErrorKind::MetadataPending, message)
             }
-            Blocked::Memory { .. } => {
+            Blocked::Memory { account, .. } => {
                 let limit = *self.shared.settings.producer.buffer_memory;
-                let full =
-                    Error::new(ErrorKind::BufferFull, format!("buffer.memory ({limit}) is full"));
+                let part = if account.is_none() {
+                    ", or its part for records without a leader"
+                } else {
+                    ""
+                };
+                let message = format!("buffer.memory ({limit}) is full{part}");
+                let full = Error::new(ErrorKind::BufferFull, message);
                 full.caused_by_any(self.shared.peek().oldest_cause())
             }
         }
