@@ -108,7 +108,9 @@ impl Assignment {
         let name = partition.name().clone();
         partition.set_stop_at(end_of(&self.ends, &name));
         self.review_share(self.entries.len() + 1);
-        partition.set_share(self.share);
+        if let Some(share) = self.share {
+            partition.set_share(share);
+        }
         partition.set_paused(self.is_paused);
         let entry = Box::new(Entry { partition, filed: Needs::default(), is_queued: false });
         drop(PartitionMut {
@@ -126,8 +128,9 @@ impl Assignment {
 
     /// The count is rounded, so that few changes of it concern the other partitions.
     fn review_share(&mut self, partitions: usize) {
-        let share = self.precedence.as_ref().map(|it| it.share(partitions.next_power_of_two()));
-        if std::mem::replace(&mut self.share, share) != share {
+        let Some(precedence) = &self.precedence else { return };
+        let share = precedence.share(partitions.next_power_of_two());
+        if self.share.replace(share) != Some(share) {
             self.change_each(|partition| partition.set_share(share));
         }
     }

@@ -16,6 +16,7 @@ use super::event::GapCause;
 use super::fetch_buffer::FetchBuffer;
 use super::flow::{Credit, EndState};
 use super::index::{FetchNeed, Needs};
+use super::precedence::Standing;
 use super::progress::{AssignmentEpoch, Offset, Progress, Unfinished};
 use super::rewinds::Rewinds;
 use super::session::{FetchPosition, Wanted};
@@ -87,8 +88,6 @@ struct Brakes {
     is_paused: bool,
     is_revoked: bool,
     credit: Credit,
-    /// The most that it fetches at a time, if its records may have to wait for other partitions'.
-    share: Option<usize>,
     /// No record from here on is handed out.
     stop_at: Option<i64>,
 }
@@ -126,10 +125,8 @@ pub(super) struct Partition {
     caught_up_at: Option<i64>,
     /// When it was assigned, or last had something handed out.
     moved_at: Instant,
-    /// When it was assigned, moved or resumed, or a fetch last brought it something.
-    fetched_at: Instant,
-    /// The same, except that markers and aborted records do not count.
-    fed_at: Instant,
+    /// `None` if partitions take turns.
+    standing: Option<Box<Standing>>,
     pub(super) progress: Progress,
     pub(super) commits: CommitState,
 }
@@ -144,7 +141,6 @@ impl Partition {
                 is_paused: false,
                 is_revoked: false,
                 credit: Credit::UNLIMITED,
-                share: None,
                 stop_at: None,
             },
             stall: None,
@@ -157,8 +153,7 @@ impl Partition {
             is_awaited: false,
             caught_up_at: None,
             moved_at: now,
-            fetched_at: now,
-            fed_at: now,
+            standing: None,
             progress: Progress::new(mode),
             commits: CommitState::default(),
         }
@@ -281,6 +276,7 @@ impl Partition {
         self.retry.reset();
         *self = Self {
             brakes: self.brakes,
+            standing: self.standing.take().map(|it| Box::new(Standing::new(it.share, now))),
             ..Self::new(self.name().clone(), self.progress.mode, env, now)
         };
     }
@@ -410,20 +406,24 @@ impl Partition {
     }
 
     pub(super) fn note_fetched(&mut self, now: Instant) {
-        self.fetched_at = now;
+        if let Some(standing) = &mut self.standing {
+            standing.fetched_at = now;
+        }
     }
 
     /// What was fetched has turned out to have records for the application.
     pub(super) fn note_fed(&mut self) {
-        self.fed_at = self.fetched_at;
+        if let Some(standing) = &mut self.standing {
+            standing.fed_at = standing.fetched_at;
+        }
     }
 
     pub(super) fn fed_at(&self) -> Instant {
-        self.fed_at
+        self.standing.as_ref().map_or(self.moved_at, |it| it.fed_at)
     }
 
     pub(super) fn active_at(&self) -> Instant {
-        self.fetched_at.max(self.moved_at)
+        self.standing.as_ref().map_or(self.moved_at, |it| it.fetched_at.max(self.moved_at))
     }
 
     // What holds it back
@@ -458,20 +458,22 @@ impl Partition {
 
     /// Its next fetch does not wait for a long poll.
     pub(super) fn hurry(&mut self) {
-        let now = Instant::now();
-        (self.is_awaited, self.fetched_at, self.fed_at) = (true, now, now);
+        self.is_awaited = true;
+        self.note_fetched(Instant::now());
+        self.note_fed();
     }
 
     pub(super) fn set_credit(&mut self, credit: Credit) {
         self.brakes.credit = credit;
     }
 
-    pub(super) fn set_share(&mut self, bytes: Option<usize>) {
-        self.brakes.share = bytes;
+    pub(super) fn set_share(&mut self, bytes: usize) {
+        let since = self.moved_at;
+        self.standing.get_or_insert_with(|| Box::new(Standing::new(bytes, since))).share = bytes;
     }
 
     fn fetch_bytes(&self) -> usize {
-        self.brakes.credit.fetch_bytes.min(self.brakes.share.unwrap_or(usize::MAX))
+        self.brakes.credit.fetch_bytes.min(self.standing.as_ref().map_or(usize::MAX, |it| it.share))
     }
 
     pub(super) fn set_stop_at(&mut self, offset: Option<i64>) {
@@ -510,7 +512,7 @@ impl Partition {
     pub(super) fn is_in_mid_run(&self) -> bool {
         self.takes_records()
             && self.brakes.stop_at.is_none()
-            && self.brakes.share.is_none()
+            && self.standing.is_none()
             && self.buffer().is_some_and(|buffer| buffer.decoded_records() > 1)
     }
 
@@ -631,7 +633,7 @@ impl Partition {
                 && self.lookup.is_none()
                 && retry_at.is_none(),
             is_ready: self.takes_records() && self.has_records(),
-            is_in_the_way: (!self.takes_records() || self.brakes.share.is_some())
+            is_in_the_way: (!self.takes_records() || self.standing.is_some())
                 && buffer.is_some_and(FetchBuffer::is_charged),
             end_state: self.end_state(),
             timeout: timeouts.into_iter().flatten().min(),

@@ -6,6 +6,8 @@
 
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use super::assignment::Assignment;
 use super::partition::Partition;
 use crate::config::{IsolationLevel, Settings};
@@ -25,6 +27,22 @@ pub(super) struct Precedence {
     max_lagging: Duration,
     isolation: IsolationLevel,
     buffer_bytes: usize,
+}
+
+/// What is kept for a partition whose records may have to wait for other partitions'.
+pub(super) struct Standing {
+    /// The most that it fetches at a time.
+    pub(super) share: usize,
+    /// When it was assigned, moved or resumed, or a fetch last brought it something.
+    pub(super) fetched_at: Instant,
+    /// The same, except that markers and aborted records do not count.
+    pub(super) fed_at: Instant,
+}
+
+impl Standing {
+    pub(super) fn new(share: usize, now: Instant) -> Self {
+        Self { share, fetched_at: now, fed_at: now }
+    }
 }
 
 /// The partition to see to next.

@@ -63,7 +63,7 @@ impl Rig {
     fn assign(&mut self, partitions: impl IntoIterator<Item = TopicPartition>) {
         let Self { env, subscription, ownership, assignment, commits, timer, now } = self;
         let selection = Selection::partitions(partitions).unwrap();
-        subscription.select(selection, &env).unwrap();
+        subscription.select(selection, env).unwrap();
         let now = *now;
         let mut parts =
             Parts { is_running: true, subscription, assignment, commits, timer, env, now };

@@ -16,7 +16,7 @@ const MONITORING: usize = 512;
 #[track_caller]
 fn assert_near_the_budget(what: &str, peak: usize) {
     let percent = peak * 100 / BUDGET;
-    println!("{what}: {percent}% of the budget");
+    println!("{what}: {peak} bytes, {percent}% of the budget");
     assert!((50..125).contains(&percent), "{what}: {percent}% of the budget");
 }
 

@@ -15,6 +15,8 @@ const SECOND: Duration = Duration::from_secs(1);
 async fn simulated_pool(count: usize) -> (TestCluster, Concurrent) {
     let cluster = TestCluster::builder().in_memory().start().unwrap();
     cluster.create_topic("in", 1).unwrap();
+    // Or the first dead letters would wait for its creation.
+    cluster.create_topic("dead", 1).unwrap();
     let client = cluster.client().build().unwrap();
     write(&client, "in", 0, &"-".repeat(count), 1).await;
     let builder = client.consumer().auto_offset_reset(OffsetReset::Earliest);
