@@ -157,6 +157,8 @@ impl FetchBuffer {
         let counted = reader.remaining();
         self.undecoded_bytes += counted;
         let (ahead, charge) = (Pieces::default(), Some(charge.clone()));
+        // Most partitions never have a second, and a queue would begin with room for four.
+        self.fetched.reserve_exact(usize::from(self.fetched.is_empty()));
         self.fetched.push_back(Fetched { reader, ahead, charge, counted });
         self.fetch_from = end.unwrap_or(self.fetch_from);
         self.obstacle = is_broken.then_some(Obstacle::BrokenBatch);
