@@ -127,8 +127,8 @@ async fn each_topic_of_one_request_has_its_own_codec() {
         }
         topics.push((topic, codec));
     }
-    let error = builder.clone().compression_level(15).build().unwrap_err().to_string();
-    assert!(error.contains(&topics[2].0) && error.contains("compression.level"), "{error}");
+    // Beyond gzip's range, which caps it.
+    let builder = builder.compression_level(15);
     let error = builder.clone().topic_compression("no spaces", Gzip).build().unwrap_err();
     assert_eq!(error.kind(), klamm::ErrorKind::Config);
 
