@@ -200,6 +200,25 @@ async fn no_commit_goes_backwards_when_the_coordinator_is_killed() {
     futures::future::join_all(teams.iter().map(play)).await;
 }
 
+/// The embedded cluster has no such topics.
+#[tokio::test]
+async fn a_pattern_takes_in_kafkas_own_topics_only_if_asked() {
+    let kafka = RealKafka::shared().await;
+    let team = Team::new(&kafka, Eager, 1).await;
+    kafka.commit(&unique("group"), &team.topic, 0, 0).await;
+    for (is_excluded, expected) in
+        [(true, vec![&*team.topic]), (false, vec!["__consumer_offsets", &team.topic])]
+    {
+        let member = team.member().group_id(unique("group")).exclude_internal_topics(is_excluded);
+        let pattern = format!("{}|__consumer_offsets", team.topic);
+        let consumer = member.subscribe_pattern(&pattern).unwrap();
+        let partitions = consumer.subscribed_partitions().await.unwrap();
+        let mut topics = Vec::from_iter(partitions.iter().map(|it| it.topic()));
+        topics.dedup();
+        assert_eq!(topics, expected);
+    }
+}
+
 /// Never ends, unless by finding that a committed offset has fallen.
 async fn watch_commits(kafka: &Kafka, team: &Team) {
     let mut furthest = BTreeMap::new();

@@ -71,17 +71,12 @@ async fn a_pattern_looks_ahead_unless_the_broker_does_the_matching(rebalancing: 
 }
 
 #[tokio::test]
-async fn a_pattern_leaves_out_what_is_blacklisted_and_takes_in_kafkas_own_if_asked() {
+async fn a_pattern_leaves_out_what_is_blacklisted() {
     let (kafka, team) = scene(Rebalancing::Eager, 1).await;
     kafka.new_topic().name(&format!("{}-dead-1", team.topic)).create().await;
-    kafka.commit(&unique("group"), &team.topic, 0, 0).await;
-    let member = team.member().set("topic.blacklist", "^tmp,dead").exclude_internal_topics(false);
-    let consumer =
-        member.subscribe_pattern(&format!("{}.*|__consumer_offsets", team.topic)).unwrap();
-    let partitions = consumer.subscribed_partitions().await.unwrap();
-    let mut topics = Vec::from_iter(partitions.iter().map(|it| it.topic()));
-    topics.dedup();
-    assert_eq!(topics, ["__consumer_offsets", &team.topic]);
+    let member = team.member().set("topic.blacklist", "^tmp,dead");
+    let consumer = member.subscribe_pattern(&format!("{}.*", team.topic)).unwrap();
+    assert_eq!(consumer.subscribed_partitions().await.unwrap(), [team.partition(0)]);
 }
 
 under!(all: a_new_subscription_commits_the_old_topic_and_reads_the_new);
