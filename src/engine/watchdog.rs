@@ -27,6 +27,8 @@ pub(crate) struct Waiting {
     grace: Duration,
     excuse: Excuse,
     at_least: Status,
+    /// What it may have waited as before, and when it began at the earliest.
+    earlier: Option<(Work, Instant)>,
 }
 
 /// Why work that does not advance is no worse than degraded.
@@ -43,12 +45,18 @@ impl Waiting {
     /// The work has advanced whenever `progress` has changed. `None` is no change.
     pub(crate) fn new(work: Work, progress: Option<i64>) -> Self {
         let (grace, excuse) = (Duration::ZERO, Excuse::None);
-        Self { work, progress, grace, excuse, at_least: Status::Healthy }
+        Self { work, progress, grace, excuse, at_least: Status::Healthy, earlier: None }
     }
 
     /// For work that a setting tells to wait this long between its steps.
     pub(crate) fn paced(self, grace: Duration) -> Self {
         Self { grace, ..self }
+    }
+
+    /// For work that began at `began` and may have been listed as part of `earlier`. A change of name
+    /// is no advance.
+    pub(crate) fn continuing(self, earlier: Work, began: Option<Instant>) -> Self {
+        Self { earlier: began.map(|began| (earlier, began)), ..self }
     }
 
     pub(crate) fn excused(self, excuse: Excuse) -> Self {
@@ -123,7 +131,12 @@ impl Survey<'_> {
             status: Status::Healthy,
             listed_in: 0,
         };
-        let watched = watchdog.watched.entry(waiting.work.clone()).or_insert(fresh);
+        let earlier = waiting.earlier.as_ref();
+        let since = earlier
+            .and_then(|(work, began)| Some(watchdog.watched.get(work)?.since.max(*began)))
+            .unwrap_or(now);
+        let first = Watched { since, excused_at: since, ..fresh };
+        let watched = watchdog.watched.entry(waiting.work.clone()).or_insert(first);
         if progress.is_some() && progress != watched.progress {
             *watched = fresh;
             if matches!(waiting.work, Work::Reading(_)) {

@@ -48,6 +48,7 @@ impl Surveyor<'_> {
             }
             let written = partition.load().records as i64;
             let waiting = Waiting::new(Work::Delivery(partition.name().clone()), Some(written))
+                .continuing(Work::Topic(topic.name().clone()), partition.queue().oldest_created())
                 .paced(self.linger)
                 .at_least(Status::Degraded, failure.is_some())
                 .at_least(Status::Stuck, refusal.is_some());

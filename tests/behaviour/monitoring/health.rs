@@ -81,6 +81,22 @@ async fn idle_handles_are_healthy_and_ask_for_no_offsets() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_record_that_gets_its_partition_and_no_further_stays_stuck() {
+    let scene = Simulation::new(1);
+    let producer = scene.producer(&[("delivery.timeout.ms", "3600000")]);
+    let lookups = scene.cluster.on(ApiKey::Metadata).topic(TOPIC).always();
+    let lookups = lookups.fail(ErrorCode::LEADER_NOT_AVAILABLE);
+    scene.cluster.on(ApiKey::Produce).always().fail(ErrorCode::NOT_ENOUGH_REPLICAS);
+    let delivery = producer.try_send(Record::new(TOPIC, "v")).unwrap();
+    let work = async {
+        sleep(MINUTE).await;
+        lookups.clear();
+        delivery.await
+    };
+    scene.gets_stuck(Cause::Failing, work).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_wait_that_a_setting_asks_for_is_no_problem() {
     let scene = Simulation::new(1);
     let producer = scene.producer(&[("linger.ms", "60000")]);
