@@ -27,8 +27,6 @@ pub(super) struct Assignment {
     /// Whether partitions begin paused.
     is_paused: bool,
     precedence: Option<Precedence>,
-    /// What each partition has been told of its share.
-    share: Option<usize>,
 }
 
 struct Entry {
@@ -107,8 +105,8 @@ impl Assignment {
     pub(super) fn insert(&mut self, mut partition: Partition) {
         let name = partition.name().clone();
         partition.set_stop_at(end_of(&self.ends, &name));
-        self.review_share(self.entries.len() + 1);
-        if let Some(share) = self.share {
+        let count = self.entries.len();
+        if let Some(share) = self.share(count) {
             partition.set_share(share);
         }
         partition.set_paused(self.is_paused);
@@ -117,20 +115,24 @@ impl Assignment {
             entry: self.entries.entry(name).or_insert(entry),
             index: &mut self.index,
         });
+        self.review_share(count);
     }
 
     pub(super) fn remove(&mut self, name: &TopicPartition) -> Option<Partition> {
         let entry = self.entries.remove(name)?;
         self.index.update(name, &entry.filed, &Needs::default());
-        self.review_share(self.entries.len());
+        self.review_share(self.entries.len() + 1);
         Some(entry.partition)
     }
 
     /// The count is rounded, so that few changes of it concern the other partitions.
-    fn review_share(&mut self, partitions: usize) {
-        let Some(precedence) = &self.precedence else { return };
-        let share = precedence.share(partitions.next_power_of_two());
-        if self.share.replace(share) != Some(share) {
+    fn share(&self, partitions: usize) -> Option<usize> {
+        Some(self.precedence.as_ref()?.share(partitions.next_power_of_two()))
+    }
+
+    fn review_share(&mut self, earlier_count: usize) {
+        let earlier = self.share(earlier_count);
+        if let Some(share) = self.share(self.entries.len()).filter(|it| Some(*it) != earlier) {
             self.change_each(|partition| partition.set_share(share));
         }
     }
