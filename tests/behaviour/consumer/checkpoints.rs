@@ -157,6 +157,8 @@ async fn a_marks_metadata_is_committed_past_a_marker_and_when_only_it_has_change
     let transaction = producer.begin().await.unwrap();
     transaction.send(Record::new(&scene.topic, "v")).await.unwrap().detach();
     transaction.commit().await.unwrap();
+    // It is written after the commit is answered, and until then a consumer is caught up at 0.
+    eventually("the marker", async || scene.kafka.end_offsets(&scene.topic).await == [2]).await;
 
     let marking = |it: ConsumerBuilder| it.group_id(&group).commit_mode(CommitMode::Marked);
     let mut consumer =
