@@ -11,8 +11,8 @@ use tokio::time::Instant;
 use crate::admin::Admin;
 use crate::cluster::{Cluster, Urgency};
 use crate::config::{
-    MetadataRecovery, SaslMechanism, Scope, SecurityProtocol, Settings, common_settings,
-    connection_settings, security_settings, setters,
+    MetadataRecovery, SaslMechanism, Scope, SecurityProtocol, Settings, TlsBackend,
+    common_settings, connection_settings, security_settings, setters,
 };
 use crate::consumer::ConsumerBuilder;
 use crate::engine::with_retries;

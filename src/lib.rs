@@ -42,7 +42,7 @@
 #![cfg_attr(docsrs, feature(doc_cfg))]
 #![cfg_attr(not(test), warn(unused_crate_dependencies))]
 
-#[cfg(feature = "keystores")]
+#[cfg(feature = "_keystores")]
 use pkcs5 as _; // only to turn its cipher on
 
 pub mod admin;
@@ -83,7 +83,7 @@ pub use checkpoint::Checkpoint;
 pub use client::{Client, ClientBuilder};
 pub use config::{
     Acks, AssignmentStrategy, CommitMode, GroupProtocol, IsolationLevel, KeyHash, MetadataRecovery,
-    OffsetReset, SaslMechanism, SecurityProtocol,
+    OffsetReset, SaslMechanism, SecurityProtocol, TlsBackend,
 };
 pub use consumer::{
     Commit, Committer, Consumer, ConsumerBuilder, Controller, Event, Gap, GapCause, OwnedRecord,

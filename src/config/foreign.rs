@@ -32,7 +32,7 @@ const fn refuse(names: &'static str, reason: &'static str) -> Foreign {
     only(names, &[], reason)
 }
 
-const RUSTLS: &str = "TLS is done by rustls, which ClientBuilder::rustls_config can customise";
+const TLS: &str = "TLS is done by tls.backend, or as ClientBuilder::rustls_config says";
 const RENEWAL: &str = "tokens are renewed at 70% of their life, and retried with the connection";
 const VALIDATION: &str = "tokens are validated by the broker, not by the client";
 const PROVIDER: &str = "other ways to get a token go in ClientBuilder::token_provider";
@@ -130,14 +130,10 @@ pub(super) const FOREIGN: &[Foreign] = &[
         &["JKS", "PKCS12", "PEM"],
         "a store's format is recognised by its content, and must be one of these three",
     ),
-    only("ssl.keymanager.algorithm ssl.trustmanager.algorithm", &["PKIX", "SunX509"], RUSTLS),
+    only("ssl.keymanager.algorithm ssl.trustmanager.algorithm", &["PKIX", "SunX509"], TLS),
     only("ssl.ca.certificate.stores", &["Root"], "name the certificates in ssl.ca.location"),
-    only("ssl.engine.id", &["dynamic"], RUSTLS),
-    refuse(
-        "security.providers ssl.provider ssl.providers ssl.secure.random.implementation \
-         ssl.engine.* ssl.curves.list ssl.sigalgs.list",
-        RUSTLS,
-    ),
+    only("ssl.engine.id", &["dynamic"], TLS),
+    refuse("security.providers ssl.provider ssl.secure.random.implementation ssl.engine.*", TLS),
     skip("sasl.kerberos.*", "it counts only with GSSAPI"),
     only(
         "sasl.login.callback.handler.class sasl.client.callback.handler.class",

@@ -35,7 +35,7 @@ pub(crate) use table::{Setting, setters};
 use values::Value;
 pub use values::{
     Acks, AssignmentStrategy, CommitMode, GroupProtocol, IsolationLevel, KeyHash, MetadataRecovery,
-    OffsetReset, SecurityProtocol,
+    OffsetReset, SecurityProtocol, TlsBackend,
 };
 pub(crate) use values::{Addresses, Extensions, HostCheck, Names, Strategies, VersionCaps};
 

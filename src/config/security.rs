@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::table::MAX;
-use super::{Extensions, HostCheck, Names, SaslMechanism, SecurityProtocol};
+use super::{Extensions, HostCheck, Names, SaslMechanism, SecurityProtocol, TlsBackend};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sasl::{Given, TokenProvider};
 use crate::util::Secret;
@@ -16,6 +16,8 @@ macro_rules! security_settings {
 
             /// Whether connections are encrypted with TLS, and whether they log in with SASL.
             security_protocol: SecurityProtocol = "PLAINTEXT", ["security.protocol"];
+            /// The library that does TLS. OpenSSL takes certificates and keys that rustls does not.
+            tls_backend: TlsBackend = "rustls", ["tls.backend"];
             /// The certificates to trust in place of the platform's: a PEM, DER, PKCS#12 or JKS
             /// file, or a folder of PEM files.
             truststore_location: PathBuf = "", ["ssl.truststore.location", "ssl.ca.location"];
@@ -49,9 +51,16 @@ macro_rules! security_settings {
             tls_versions: Names = "TLSv1.2,TLSv1.3", ["ssl.enabled.protocols"];
             /// The newest version of TLS that may be used.
             tls_newest_version: String = "TLSv1.3", ["ssl.protocol"];
-            /// The cipher suites that may be used, by their IANA or OpenSSL names. Empty means all
-            /// that rustls has.
+            /// The cipher suites that may be used, by their IANA or OpenSSL names. Empty leaves them
+            /// to the library. OpenSSL also takes its cipher strings.
             cipher_suites: Names = "", ["ssl.cipher.suites"];
+            /// The groups for the key exchange, as OpenSSL lists them. It needs that backend.
+            tls_groups: String = "", ["ssl.curves.list"];
+            /// The signature algorithms, as OpenSSL lists them. It needs that backend.
+            tls_signature_algorithms: String = "", ["ssl.sigalgs.list"];
+            /// OpenSSL's providers to load for the whole process, such as `fips,base`. It needs
+            /// that backend.
+            openssl_providers: Names = "", ["ssl.providers"];
             /// How to log in. It need not be given if a token provider or the login module in
             /// `sasl.jaas.config` implies it.
             sasl_mechanism: SaslMechanism = "PLAIN", ["sasl.mechanism", "sasl.mechanisms"];
@@ -105,6 +114,15 @@ impl SecuritySettings {
             ("ssl.keystore.certificate.chain", self.certificate_pem.non_empty().is_some()),
             ("ssl.key.location", self.key_location.non_empty().is_some()),
             ("ssl.keystore.key", self.key_pem.non_empty().is_some()),
+        ])
+    }
+
+    /// A setting that only OpenSSL can honour, if one is given.
+    pub(crate) fn openssl_option(&self) -> Option<&'static str> {
+        first_of([
+            ("ssl.curves.list", !self.tls_groups.is_empty()),
+            ("ssl.sigalgs.list", !self.tls_signature_algorithms.is_empty()),
+            ("ssl.providers", !self.openssl_providers.is_empty()),
         ])
     }
 
@@ -163,7 +181,8 @@ impl SecuritySettings {
     pub(super) fn check_protocol(&self, has_provider: bool, has_tls_config: bool) -> Result<()> {
         let protocol = *self.security_protocol;
         let own_config = has_tls_config.then_some("rustls_config");
-        let for_tls = self.tls_material().or(self.tls_option()).or(own_config);
+        let for_tls =
+            self.tls_material().or(self.tls_option()).or(self.openssl_option()).or(own_config);
         let for_sasl = self.password_option().or(self.oidc_option()).or(first_of([
             ("sasl.oauthbearer.extensions", !self.sasl_extensions.is_empty()),
             ("token_provider", has_provider),
@@ -193,6 +212,19 @@ impl SecuritySettings {
             None => Err(Error::config(
                 "SASL needs sasl.mechanism: PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER",
             )),
+        }
+    }
+
+    /// The token endpoint shares only the library with the brokers.
+    #[cfg(feature = "oidc")]
+    pub(crate) fn token_endpoint_tls(&self) -> Self {
+        Self {
+            tls_backend: self.tls_backend.clone(),
+            openssl_providers: self.openssl_providers.clone(),
+            truststore_location: self.oidc_ca_location.clone(),
+            truststore_password: self.oidc_ca_password.clone(),
+            ca_pem: self.oidc_ca_pem.clone(),
+            ..Self::default()
         }
     }
 

@@ -284,6 +284,24 @@ impl SecurityProtocol {
     }
 }
 
+/// The library that does TLS.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum TlsBackend {
+    /// rustls with ring, or with aws-lc-rs in a build that has only that.
+    Rustls,
+    /// rustls with aws-lc-rs. It needs the cargo feature `aws-lc-rs`.
+    AwsLcRs,
+    /// The system's OpenSSL, under the system's policy. It needs the cargo feature `openssl`.
+    OpenSsl,
+}
+
+choices!(TlsBackend {
+    "rustls" => Self::Rustls,
+    "aws-lc-rs" => Self::AwsLcRs,
+    "openssl" => Self::OpenSsl,
+});
+
 impl Value for SaslMechanism {
     fn parse(text: &str) -> Option<Self> {
         let is_it = |name: &&str| name.eq_ignore_ascii_case(text);

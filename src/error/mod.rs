@@ -213,7 +213,6 @@ impl Error {
     }
 
     /// For using something that this build leaves out.
-    #[cfg(not(all(feature = "keystores", feature = "oidc", feature = "scram")))]
     pub(crate) fn needs_feature(what: &str, feature: &str) -> Self {
         Self::new(ErrorKind::Unsupported, format!("{what} needs klamm's cargo feature `{feature}`"))
     }

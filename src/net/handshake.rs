@@ -14,6 +14,7 @@ use super::frames::FrameReader;
 use super::login::Session;
 use super::peer::{Destination, Peer, Versions};
 use super::security::Security;
+use super::tls::Offer;
 use super::traffic::Traffic;
 use super::transport::{Encoded, Transport, decode_response};
 use super::watchdog::Watchdog;
@@ -92,7 +93,7 @@ impl Connector {
         let meter = traffic.meter(destination);
         let failures = lock(&self.failures).get(&destination.address).copied().unwrap_or(0);
         let mut setup =
-            Setup { connector: self, destination, failures, client_id, pool, phase: "" };
+            Setup { connector: self, destination, failures, client_id, pool, tls: None, phase: "" };
         let result = tokio::select! {
             biased;
             result = tokio::time::timeout(timeout, setup.run()) => result,
@@ -133,27 +134,23 @@ struct Setup<'a> {
     failures: usize,
     client_id: &'a Arc<str>,
     pool: &'a Pool,
+    tls: Option<Offer>,
     /// What a timeout would have interrupted.
     phase: &'static str,
+}
+
+/// A connection on which the broker has told its versions.
+struct Greeted {
+    transport: Transport,
+    versions: Versions,
+    /// The version of ApiVersions that it accepted.
+    asked_at: i16,
 }
 
 impl Setup<'_> {
     async fn run(&mut self) -> Result<(Transport, Option<Session>, Versions)> {
         let is_retry = self.connector.has_tried.swap(true, Ordering::Relaxed);
-        let mut transport = self.open().await?;
-        let (versions, asked_at) = match self
-            .negotiate(&mut transport, self.connector.highest_version(ApiVersionsRequest::API))
-            .await
-        {
-            // Azure Event Hubs resets the connection on a version that it does not know.
-            Err(error) if error.kind() == ErrorKind::Network && error.code().is_none() => {
-                transport = self.open().await?;
-                let hint = "if that persists, check that this is a Kafka port and that security.protocol suits it";
-                let cautious = self.negotiate(&mut transport, Connector::CAUTIOUS_API_VERSIONS);
-                cautious.await.map_err(|error| error.hint(hint))?
-            }
-            other => other?,
-        };
+        let Greeted { mut transport, versions, asked_at } = self.greet_securely().await?;
         let session = match &self.connector.security.login {
             Some(login) => login.log_in(&mut transport, &versions, &mut self.phase).await?,
             None if is_retry && self.is_first_contact() => {
@@ -168,6 +165,45 @@ impl Setup<'_> {
         Ok((transport, session, versions))
     }
 
+    /// Greets the broker with each of the client's certificates, until one is not declined.
+    async fn greet_securely(&mut self) -> Result<Greeted> {
+        let Some(tls) = &self.connector.security.tls else { return self.greet().await };
+        self.phase = "reading the TLS certificates";
+        let mut first_refusal = None;
+        for offer in tls.offers().await {
+            self.tls = Some(offer);
+            let outcome = self.greet().await;
+            let offer = self.tls.as_ref().expect("it was just set");
+            match outcome {
+                Err(error) if offer.was_declined(&error) => {
+                    first_refusal = first_refusal.or(Some(error))
+                }
+                // The refusal of no certificate says less than that of the first.
+                Err(error) if error.kind() == ErrorKind::Authentication => {
+                    return Err(first_refusal.unwrap_or(error));
+                }
+                other => return other.inspect(|_| offer.accepted()),
+            }
+        }
+        Err(first_refusal.expect("there is always an offer"))
+    }
+
+    async fn greet(&mut self) -> Result<Greeted> {
+        let mut transport = self.open().await?;
+        let highest = self.connector.highest_version(ApiVersionsRequest::API);
+        let (versions, asked_at) = match self.negotiate(&mut transport, highest).await {
+            // Azure Event Hubs resets the connection on a version that it does not know.
+            Err(error) if error.kind() == ErrorKind::Network && error.code().is_none() => {
+                transport = self.open().await?;
+                let hint = "if that persists, check that this is a Kafka port and that security.protocol suits it";
+                let cautious = self.negotiate(&mut transport, Connector::CAUTIOUS_API_VERSIONS);
+                cautious.await.map_err(|error| error.hint(hint))?
+            }
+            other => other?,
+        };
+        Ok(Greeted { transport, versions, asked_at })
+    }
+
     /// Whether no broker has answered yet, so that `security.protocol` may be the wrong one.
     fn is_first_contact(&self) -> bool {
         self.destination.node.is_none() && self.destination.cluster_id.is_none()
@@ -178,13 +214,14 @@ impl Setup<'_> {
     }
 
     async fn open(&mut self) -> Result<Transport> {
+        self.phase = "dialling";
         let mut socket = self.dial().await?;
-        if let Some(tls) = &self.connector.security.tls {
+        if let Some(tls) = &self.tls {
             self.phase = "the TLS handshake";
             socket = match tls.connect(self.destination.address.host(), socket).await {
                 Ok(socket) => socket,
                 Err(error) if error.kind() == ErrorKind::Network && self.is_first_contact() => {
-                    return Err(self.explain_failed_tls(error).await);
+                    return Err(self.explain_failed_tls(tls, error).await);
                 }
                 Err(error) => return Err(error),
             };
@@ -192,8 +229,7 @@ impl Setup<'_> {
         Ok(self.frame(socket, self.client_id.clone()))
     }
 
-    async fn dial(&mut self) -> Result<Box<dyn Socket>> {
-        self.phase = "dialling";
+    async fn dial(&self) -> Result<Box<dyn Socket>> {
         let socket =
             self.connector.dialer.dial_after(&self.destination.address, self.failures).await;
         socket.map_err(|cause| Error::new(ErrorKind::Network, "dialling failed").caused_by(cause))
@@ -207,22 +243,21 @@ impl Setup<'_> {
 
     /// A port without TLS just hangs up, like a broker that is restarting. To tell them apart it
     /// is asked one question in the clear, which reveals nothing: not even the client's id.
-    async fn explain_failed_tls(&mut self, error: Error) -> Error {
-        let question = async {
+    async fn explain_failed_tls(&self, tls: &Offer, error: Error) -> Error {
+        let diagnosis = async {
             let socket = self.dial().await.ok()?;
-            offered_mechanisms(self.frame(socket, "".into())).await
+            let Some(mechanisms) = offered_mechanisms(self.frame(socket, "".into())).await else {
+                return tls.explain_hangup(self.destination.address.host(), self.dial()).await;
+            };
+            let protocol = if mechanisms.is_empty() { "PLAINTEXT" } else { "SASL_PLAINTEXT" };
+            Some(Error::protocol(format!(
+                "this port has no TLS: it is for security.protocol={protocol}; use the broker's TLS port"
+            )))
         };
-        let protocol = match tokio::time::timeout(Connector::DIAGNOSIS, question).await {
-            Ok(Some(mechanisms)) if mechanisms.is_empty() => "PLAINTEXT",
-            Ok(Some(_)) => "SASL_PLAINTEXT",
-            _ => {
-                return error
-                    .hint("if that persists, check that security.protocol suits this port");
-            }
-        };
-        Error::protocol(format!(
-            "this port has no TLS: it is for security.protocol={protocol}; use the broker's TLS port"
-        ))
+        let cause = tokio::time::timeout(Connector::DIAGNOSIS, diagnosis).await.ok().flatten();
+        cause.unwrap_or_else(|| {
+            error.hint("if that persists, check that security.protocol suits this port")
+        })
     }
 
     /// A port that wants SASL tells its versions, and hangs up on whatever comes next.

@@ -15,7 +15,7 @@ mod security;
 mod shared;
 #[cfg(test)]
 mod tests;
-#[cfg_attr(not(feature = "tls"), path = "tls/absent.rs")]
+#[cfg_attr(not(feature = "_rustls"), path = "tls/absent.rs")]
 mod tls;
 mod traffic;
 mod transport;

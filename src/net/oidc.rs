@@ -11,9 +11,7 @@ use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST, USER_AGENT};
 use hyper::{Request, StatusCode, Uri};
 use hyper_util::rt::TokioIo;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use rustls::pki_types::ServerName;
 use serde_json::Value;
-use tokio_rustls::TlsConnector;
 
 use super::dial::{Dialer, Socket, TcpDialer};
 use super::tls::for_token_endpoint;
@@ -61,7 +59,7 @@ impl Endpoint {
         let endpoint = Self { url, settings: settings.clone() };
         if endpoint.uses_tls() {
             // So that a bad file shows when the client is built.
-            for_token_endpoint(settings)?;
+            for_token_endpoint(&settings.token_endpoint_tls())?;
         } else if !endpoint.is_local() {
             tracing::warn!("{URL} is not https, so the client secret is sent in the clear");
         }
@@ -101,18 +99,11 @@ impl Endpoint {
         if !self.uses_tls() {
             return Ok(socket);
         }
-        let name = ServerName::try_from(self.host().to_owned()).map_err(Error::config)?;
         // Made for each request, which is rare, so that it has the certificates of the moment.
-        let config = tokio::task::spawn_blocking(move || for_token_endpoint(&self.settings)).await;
-        let config = config.map_err(failed)?.map_err(Error::retriable)?;
-        match TlsConnector::from(config).connect(name, socket).await {
-            Ok(stream) => Ok(Box::new(stream)),
-            Err(cause) if is_refused_certificate(&cause) => {
-                let error = Error::new(ErrorKind::Authentication, "its certificate is refused");
-                Err(error.caused_by(cause).hint("a private CA goes in https.ca.location"))
-            }
-            Err(cause) => Err(failed(cause)),
-        }
+        let settings = self.settings.token_endpoint_tls();
+        let tls = tokio::task::spawn_blocking(move || for_token_endpoint(&settings)).await;
+        let tls = tls.map_err(failed)?.map_err(Error::retriable)?;
+        tls.connect_to_token_endpoint(self.host(), socket).await
     }
 
     fn request(&self) -> Result<Request<String>> {
@@ -159,11 +150,6 @@ fn host_and_port(url: &Uri) -> &str {
 
 fn failed(cause: impl std::error::Error + Send + Sync + 'static) -> Error {
     Error::new(ErrorKind::Network, "the request failed").caused_by(cause)
-}
-
-fn is_refused_certificate(cause: &std::io::Error) -> bool {
-    let cause = cause.get_ref().and_then(|cause| cause.downcast_ref());
-    matches!(cause, Some(rustls::Error::InvalidCertificate(_)))
 }
 
 fn expiry(response: &Value, token: &str) -> SystemTime {

@@ -16,9 +16,27 @@ impl Tls {
         Err(crate::Error::needs_feature("security.protocol SSL or SASL_SSL", "tls"))
     }
 
+    pub(super) async fn offers(&self) -> Vec<Offer> {
+        match *self {}
+    }
+}
+
+pub(super) enum Offer {}
+
+impl Offer {
     pub(super) async fn connect(&self, _: &str, _: Box<dyn Socket>) -> Result<Box<dyn Socket>> {
         match *self {}
     }
+
+    pub(super) async fn explain_hangup(&self, _: &str, _: impl Future) -> Option<Error> {
+        match *self {}
+    }
+
+    pub(super) fn was_declined(&self, _: &Error) -> bool {
+        match *self {}
+    }
+
+    pub(super) fn accepted(&self) {}
 }
 
 pub(super) fn explain(_: &io::Error) -> Option<Error> {

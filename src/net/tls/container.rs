@@ -1,10 +1,11 @@
 //! Certificates and keys out of any container. Its format is told by its content.
 
-use rustls::pki_types::CertificateRevocationListDer;
+use rustls::pki_types::{CertificateRevocationListDer, PrivateKeyDer};
 
-use super::material::{Material, Password, Wanted, der_key};
-use super::sources::Source;
-#[cfg(feature = "keystores")]
+use super::material::{Identity, Material, Password, Wanted, der_key};
+use super::refusal::ONLY_OPENSSL;
+use super::source::Source;
+#[cfg(feature = "_keystores")]
 use super::{jks, pkcs12};
 use crate::error::{Error, Result};
 
@@ -18,11 +19,12 @@ pub(super) fn parse(source: &Source, store: Password<'_>, wanted: Wanted<'_>) ->
         )),
         // A PKCS#12 store begins with its version, 3, and a key with 0 or 1.
         (_, Some([2, 1, 3, ..])) => pkcs12::parse(bytes, store, wanted),
-        (_, Some([2, 1, ..])) => {
-            der_key(bytes).map(|key| Material { key: Some(key), ..Material::default() })
-        }
+        (_, Some([2, 1, ..])) => der_key(bytes).map(|key| Material {
+            identities: vec![Identity { key, certificates: Vec::new() }],
+            ..Material::default()
+        }),
         (_, Some([0x30, ..])) => {
-            Ok(Material { certificates: vec![bytes.to_vec().into()], key: None })
+            Ok(Material { certificates: vec![bytes.to_vec().into()], ..Material::default() })
         }
         _ => from_pem(bytes, wanted),
     };
@@ -30,22 +32,39 @@ pub(super) fn parse(source: &Source, store: Password<'_>, wanted: Wanted<'_>) ->
 }
 
 fn from_pem(bytes: &[u8], wanted: Wanted<'_>) -> Result<Material> {
-    let mut material = Material::default();
+    let (mut certificates, mut key) = (Vec::new(), None);
     for block in pem_blocks(bytes)? {
         match (block.tag(), wanted) {
-            ("CERTIFICATE", _) => material.certificates.push(block.into_contents().into()),
+            ("CERTIFICATE" | "X509 CERTIFICATE", _) => {
+                certificates.push(block.into_contents().into())
+            }
             (_, Wanted::Certificates) => {}
             (tag, _) if !tag.ends_with("PRIVATE KEY") => {}
-            _ if material.key.is_some() => {
-                return Err(Error::config("it has more than one key"));
+            _ if key.is_some() => return Err(Error::config("it has more than one key")),
+            (tag, Wanted::Identities(password, unlock))
+                if tag == "ENCRYPTED PRIVATE KEY" || is_locked_the_old_way(&block) =>
+            {
+                key = Some(unlock(&block, password)?);
             }
-            ("ENCRYPTED PRIVATE KEY", Wanted::Identity(password)) => {
-                material.key = Some(pkcs12::decrypt_key(block.contents(), password)?);
-            }
-            _ => material.key = Some(der_key(block.contents())?),
+            _ => key = Some(der_key(block.contents())?),
         }
     }
-    Ok(material)
+    let identity = key.map(|key| Identity { key, certificates: certificates.clone() });
+    Ok(Material { certificates, identities: Vec::from_iter(identity) })
+}
+
+fn is_locked_the_old_way(key: &pem::Pem) -> bool {
+    key.headers().get("Proc-Type").is_some()
+}
+
+/// An [`Unlock`](super::material::Unlock) for builds and backends without OpenSSL.
+pub(super) fn unlock(key: &pem::Pem, password: Password<'_>) -> Result<PrivateKeyDer<'static>> {
+    if is_locked_the_old_way(key) {
+        let problem =
+            "its key is encrypted in OpenSSL's old way: convert it with openssl pkcs8 -topk8";
+        return Err(Error::config(problem).hint(ONLY_OPENSSL));
+    }
+    pkcs12::decrypt_key(key.contents(), password)
 }
 
 pub(super) fn revocation_lists(
@@ -61,7 +80,7 @@ pub(super) fn revocation_lists(
 }
 
 /// What follows the header, if `bytes` begin like an ASN.1 sequence and not like text.
-fn first_element(bytes: &[u8]) -> Option<&[u8]> {
+pub(super) fn first_element(bytes: &[u8]) -> Option<&[u8]> {
     match bytes {
         [0x30, length @ 0x80..=0x84, rest @ ..] => rest.get(usize::from(length - 0x80)..),
         [0x30, _, rest @ ..] if rest.starts_with(&[2, 1]) => Some(rest),
@@ -77,21 +96,16 @@ fn pem_blocks(bytes: &[u8]) -> Result<Vec<pem::Pem>> {
     // The parser's own errors can quote the text.
     match pem::parse_many(&text) {
         _ if begun == 0 => Err(Error::config("it is not PEM, DER, PKCS#12 or JKS")),
-        _ if text.contains("Proc-Type: 4,ENCRYPTED") => Err(Error::config(
-            "its key is encrypted in OpenSSL's old way: convert it with openssl pkcs8 -topk8",
-        )),
         Ok(blocks) if blocks.len() == begun => Ok(blocks),
         _ => Err(Error::config("a PEM block is damaged or incomplete")),
     }
 }
 
-#[cfg(not(feature = "keystores"))]
+#[cfg(not(feature = "_keystores"))]
 use {absent as jks, absent as pkcs12};
 
-#[cfg(not(feature = "keystores"))]
+#[cfg(not(feature = "_keystores"))]
 mod absent {
-    use rustls::pki_types::PrivateKeyDer;
-
     use super::*;
 
     pub(super) fn parse(_: &[u8], _: Password<'_>, _: Wanted<'_>) -> Result<Material> {

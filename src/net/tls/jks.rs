@@ -6,8 +6,7 @@ use der::asn1::AnyRef;
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY as SHA1, SHA1_OUTPUT_LEN, digest};
 use rustls::pki_types::CertificateDer;
 
-use super::material::{Material, Password, Wanted, der_key};
-use super::pkcs12::{several_keys, wrong_password};
+use super::material::{Identity, Material, Password, Wanted, der_key};
 use crate::error::{Error, Result};
 
 /// A key with its chain, or a trusted certificate.
@@ -19,28 +18,26 @@ struct Entry<'a> {
 pub(super) fn parse(bytes: &[u8], store: Password<'_>, wanted: Wanted<'_>) -> Result<Material> {
     let damaged = || Error::config("it is a damaged or incomplete JKS store");
     let (content, checksum) = bytes.split_last_chunk::<SHA1_OUTPUT_LEN>().ok_or_else(damaged)?;
-    let mut entries = entries(content).ok_or_else(damaged)?;
+    let entries = entries(content).ok_or_else(damaged)?;
     // As in Java, the checksum is verified only if there is a password.
     if store.1.non_empty().is_some()
         && keyed_hash(store, &[b"Mighty Aphrodite", content]) != checksum
     {
-        return Err(wrong_password(store));
+        return Err(store.refusal());
     }
-    let Wanted::Identity(password) = wanted else {
+    let Wanted::Identities(password, _) = wanted else {
         let leaves = entries.into_iter().filter_map(|entry| entry.certificates.into_iter().next());
-        return Ok(Material { certificates: leaves.collect(), key: None });
+        return Ok(Material { certificates: leaves.collect(), ..Material::default() });
     };
-    entries.retain(|entry| entry.locked_key.is_some());
-    match entries.pop() {
-        Some(_) if !entries.is_empty() => Err(several_keys()),
-        Some(Entry { locked_key: Some(locked), certificates }) => {
-            let key = unlock(locked, password).ok_or_else(|| {
-                wrong_password(password).hint("a key can have its own, in ssl.key.password")
-            })?;
-            Ok(Material { certificates, key: Some(der_key(&key)?) })
-        }
-        _ => Ok(Material::default()),
+    let mut material = Material::default();
+    for Entry { locked_key, certificates } in entries {
+        let Some(locked) = locked_key else { continue };
+        let key = unlock(locked, password).ok_or_else(|| {
+            password.refusal().hint("a key can have its own, in ssl.key.password")
+        })?;
+        material.identities.push(Identity { key: der_key(&key)?, certificates });
     }
+    Ok(material)
 }
 
 fn entries(mut rest: &[u8]) -> Option<Vec<Entry<'_>>> {

@@ -7,9 +7,15 @@ use crate::util::Secret;
 
 #[derive(Default)]
 pub(super) struct Material {
-    /// If there is a key, its chain, leaf first.
     pub(super) certificates: Vec<CertificateDer<'static>>,
-    pub(super) key: Option<PrivateKeyDer<'static>>,
+    /// Empty unless they were wanted.
+    pub(super) identities: Vec<Identity>,
+}
+
+pub(super) struct Identity {
+    pub(super) key: PrivateKeyDer<'static>,
+    /// The key's chain, in any order.
+    pub(super) certificates: Vec<CertificateDer<'static>>,
 }
 
 /// A password, and the setting that it comes from.
@@ -20,8 +26,22 @@ pub(super) struct Password<'a>(pub(super) &'static str, pub(super) &'a Secret);
 #[derive(Clone, Copy)]
 pub(super) enum Wanted<'a> {
     Certificates,
-    /// A key, which may be locked with this password, and its chain.
-    Identity(Password<'a>),
+    /// Keys, which may be locked with this password, and their chains.
+    Identities(Password<'a>, Unlock),
+}
+
+/// Decrypts a key in PEM. The backends differ in the ciphers that they have for that.
+pub(super) type Unlock = fn(&pem::Pem, Password<'_>) -> Result<PrivateKeyDer<'static>>;
+
+impl Password<'_> {
+    #[cfg(feature = "_keystores")]
+    pub(super) fn refusal(self) -> Error {
+        let Self(setting, password) = self;
+        Error::config(match password.non_empty() {
+            Some(_) => format!("{setting} does not unlock it"),
+            None => format!("it is locked, and {setting} is not set"),
+        })
+    }
 }
 
 pub(super) fn der_key(bytes: &[u8]) -> Result<PrivateKeyDer<'static>> {

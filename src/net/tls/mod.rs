@@ -1,56 +1,54 @@
-//! TLS by rustls, with certificates that can be replaced on disk.
+//! TLS by rustls or OpenSSL, with certificates that can be replaced on disk.
 
-mod config;
+mod backend;
+#[cfg(feature = "openssl")]
+mod by_openssl;
+mod by_rustls;
 mod container;
-mod ec_key;
-#[cfg(feature = "keystores")]
+#[cfg(feature = "_keystores")]
 mod jks;
 mod material;
-#[cfg(feature = "keystores")]
+#[cfg(feature = "_keystores")]
 mod pkcs12;
 mod refusal;
+mod source;
 mod sources;
-mod verifier;
+mod versions;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-pub(crate) use rustls::ClientConfig;
-use rustls::pki_types::ServerName;
-use tokio::io::BufReader;
-use tokio_rustls::TlsConnector;
-
-#[cfg(feature = "oidc")]
-pub(super) use config::for_token_endpoint;
+use backend::Backend;
+pub(super) use backend::Offer;
 pub(super) use refusal::explain;
+pub(crate) use rustls::ClientConfig;
 use sources::Sources;
+use versions::Versions;
 
-use super::Socket;
-use super::hangup::broken;
-use crate::config::SecuritySettings;
-use crate::error::{Error, ErrorKind, Result};
-use crate::util::{KIB, emit, lock};
+use crate::config::{SecuritySettings, TlsBackend};
+use crate::error::{Error, Result};
+use crate::util::{emit, lock};
 
 pub(super) struct Tls {
-    config: Arc<Mutex<Arc<ClientConfig>>>,
+    backend: Arc<Mutex<Backend>>,
     /// Unless the configuration is the caller's own.
     reloader: Option<Arc<tokio::sync::Mutex<Reloader>>>,
 }
 
 impl Tls {
-    /// rustls asks for 4 KiB at a time, which would be a system call each.
-    const READ_BUFFER: usize = 64 * KIB;
     /// A connection goes on with what it has if the file system takes longer.
     const RELOAD_PATIENCE: Duration = Duration::from_secs(2);
 
     /// Reads the certificates and keys. This blocks.
     pub(super) fn new(settings: &SecuritySettings, own: Option<Arc<ClientConfig>>) -> Result<Self> {
         if let Some(config) = own {
-            return match settings.tls_material().or(config::tuning(settings)) {
+            return match settings.tls_material().or(tuning(settings)) {
                 Some(name) => {
                     Err(Error::config(format!("{name} cannot be used with rustls_config")))
                 }
-                None => Ok(Self { config: Arc::new(config.into()), reloader: None }),
+                None => {
+                    Ok(Self { backend: Arc::new(Backend::Rustls(config).into()), reloader: None })
+                }
             };
         }
         if !*settings.verify_certificates {
@@ -58,40 +56,24 @@ impl Tls {
                 "enable.ssl.certificate.verification=false: anyone can pose as a broker"
             );
         }
-        let sources = Sources::read(settings)?;
-        let config = Arc::new(Mutex::new(config::build(settings, &sources)?));
+        let sources = Sources::for_brokers(settings)?;
+        let backend = Arc::new(Mutex::new(Backend::new(settings, &sources)?));
         let reloader = Reloader { settings: settings.clone(), seen: Some(sources) };
-        Ok(Self { config, reloader: Some(Arc::new(reloader.into())) })
+        Ok(Self { backend, reloader: Some(Arc::new(reloader.into())) })
     }
 
-    pub(super) async fn connect(
-        &self,
-        host: &str,
-        socket: Box<dyn Socket>,
-    ) -> Result<Box<dyn Socket>> {
-        // Neither the dot of an absolute name nor the zone of an IPv6 address is in a certificate.
-        let name = host.trim_end_matches('.').split('%').next().unwrap_or(host);
-        let name = ServerName::try_from(name.to_owned())
-            .map_err(|_| Error::config(format!("{host:?} is not a host name that TLS accepts")))?;
+    /// The ways to shake hands with the files of the moment, in the order to try them.
+    pub(super) async fn offers(&self) -> Vec<Offer> {
         let _ = tokio::time::timeout(Self::RELOAD_PATIENCE, self.reload()).await;
-        let connector = TlsConnector::from(lock(&self.config).clone());
-        match connector.connect(name, BufReader::with_capacity(Self::READ_BUFFER, socket)).await {
-            Ok(stream) => Ok(Box::new(stream)),
-            Err(cause) => Err(match explain(&cause).unwrap_or_else(|| broken(cause)) {
-                error if error.kind() == ErrorKind::Network => {
-                    error.context("the TLS handshake failed")
-                }
-                refusal => refusal,
-            }),
-        }
+        lock(&self.backend).offers()
     }
 
     async fn reload(&self) {
         let Some(reloader) = self.reloader.clone() else { return };
         // The thread keeps the lock, so a file system that hangs takes up only one.
-        let (mut reloader, config) = (reloader.lock_owned().await, self.config.clone());
+        let (mut reloader, backend) = (reloader.lock_owned().await, self.backend.clone());
         let reloaded = tokio::task::spawn_blocking(move || {
-            reloader.changed().map(|new| new.map(|new| *lock(&config) = new))
+            reloader.changed().map(|new| new.map(|new| *lock(&backend) = new))
         });
         match reloaded.await {
             Ok(Some(Ok(()))) => emit!(info, "using the TLS certificates that are now on disk"),
@@ -99,6 +81,20 @@ impl Tls {
             Ok(None) | Err(_) => {}
         }
     }
+}
+
+/// A setting that changes how TLS is done, if one is given.
+fn tuning(settings: &SecuritySettings) -> Option<&'static str> {
+    let has_both_versions = Versions::new(settings).is_ok_and(|it| it.tls12 && it.tls13);
+    let changed = [
+        ("tls.backend", *settings.tls_backend != TlsBackend::Rustls),
+        ("ssl.endpoint.identification.algorithm", !settings.verify_hostname.0),
+        ("enable.ssl.certificate.verification", !*settings.verify_certificates),
+        ("ssl.cipher.suites", !settings.cipher_suites.is_empty()),
+        ("ssl.enabled.protocols or ssl.protocol", !has_both_versions),
+    ];
+    let changed = changed.into_iter().find_map(|(name, is_changed)| is_changed.then_some(name));
+    changed.or(settings.openssl_option())
 }
 
 struct Reloader {
@@ -110,12 +106,19 @@ struct Reloader {
 
 impl Reloader {
     /// What the files make, if they have changed.
-    fn changed(&mut self) -> Option<Result<Arc<ClientConfig>>> {
-        let sources = Sources::read(&self.settings);
+    fn changed(&mut self) -> Option<Result<Backend>> {
+        let sources = Sources::for_brokers(&self.settings);
         if sources.as_ref().ok() == self.seen.as_ref() {
             return None;
         }
         self.seen = None;
-        Some(sources.and_then(|sources| config::build(&self.settings, self.seen.insert(sources))))
+        Some(sources.and_then(|sources| Backend::new(&self.settings, self.seen.insert(sources))))
     }
+}
+
+/// `settings` are those of the endpoint, not of the brokers. This blocks.
+#[cfg(feature = "oidc")]
+pub(super) fn for_token_endpoint(settings: &SecuritySettings) -> Result<Offer> {
+    let backend = Backend::new(settings, &Sources::for_token_endpoint(settings)?)?;
+    Ok(backend.offers().swap_remove(0))
 }

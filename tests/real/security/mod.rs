@@ -8,6 +8,8 @@ mod keys;
 mod logins;
 #[cfg(feature = "oidc")]
 mod oidc;
+#[cfg(all(feature = "aws-lc-rs", feature = "openssl"))]
+mod openssl;
 mod renewal;
 mod rotation;
 mod tools;

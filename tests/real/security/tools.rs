@@ -16,6 +16,13 @@ use support::{Kafka, Listener, RealKafka, within};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
+/// The values of `tls.backend` that this build has.
+pub(super) fn backends() -> impl Iterator<Item = &'static str> {
+    let optional =
+        [("aws-lc-rs", cfg!(feature = "aws-lc-rs")), ("openssl", cfg!(feature = "openssl"))];
+    ["rustls"].into_iter().chain(optional.into_iter().filter(|it| it.1).map(|it| it.0))
+}
+
 /// A client with the listener's protocol, which trusts the cluster's CA.
 pub(super) fn client_of(kafka: &RealKafka, listener: Listener) -> ClientBuilder {
     let builder = Client::builder(kafka.bootstrap_for(listener));

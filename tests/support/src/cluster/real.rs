@@ -48,7 +48,7 @@ impl RealKafka {
 
     /// The same with arguments for formatting, such as `--feature transaction.version=1`.
     pub async fn private_formatted(format: &str, settings: Settings<'_>) -> OwnedKafka {
-        Self::start_private(&[("KAFKA_FORMAT", format)], settings).await
+        Self::private_with(&[("KAFKA_FORMAT", format)], settings).await
     }
 
     /// The same with a class on the brokers' class path, which is compiled from `source` into `classes`.
@@ -64,10 +64,11 @@ impl RealKafka {
             .args([classes, source]);
         let output = tokio::task::spawn_blocking(move || javac.output()).await.unwrap().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        Self::start_private(&[("KAFKA_PLUGINS", &classes.to_string_lossy())], settings).await
+        Self::private_with(&[("KAFKA_PLUGINS", &classes.to_string_lossy())], settings).await
     }
 
-    async fn start_private(variables: Settings<'_>, settings: Settings<'_>) -> OwnedKafka {
+    /// The same with any of the variables that `scripts/kafka --help` lists.
+    pub async fn private_with(variables: Settings<'_>, settings: Settings<'_>) -> OwnedKafka {
         let dir = configured_dir().join(unique("private"));
         let settings: Vec<_> =
             settings.iter().map(|(name, value)| format!("{name}={value}")).collect();

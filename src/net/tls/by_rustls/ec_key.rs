@@ -2,8 +2,10 @@
 //! The certificate has it, and ring checks that the two belong together.
 
 use der::asn1::AnyRef;
-use der::{Decode, Encode, Tag, TagNumber, Tagged};
+use der::{Encode, Tag, TagNumber, Tagged};
 use rustls::pki_types::PrivateKeyDer;
+
+use super::x509::{Certificate, fields};
 
 /// `key` with the public point of `certificate`. `None` if it is no EC key.
 pub(super) fn completed(
@@ -16,21 +18,10 @@ pub(super) fn completed(
         _ => return None,
     };
     let secret = *fields(sec1)?.get(1).filter(|it| it.tag() == Tag::OctetString)?;
-    let (algorithm, point) = public_key(certificate)?;
+    let public_key: Vec<AnyRef<'_>> =
+        Certificate::parse(certificate)?.public_key.decode_as().ok()?;
+    let [algorithm, point] = *public_key.first_chunk()?;
     Some(PrivateKeyDer::Pkcs8(pkcs8(algorithm, secret, point).ok()?.into()))
-}
-
-fn fields(sequence: &[u8]) -> Option<Vec<AnyRef<'_>>> {
-    Vec::from_der(sequence).ok()
-}
-
-/// The algorithm and the bits. Only later versions of X.509 begin with their number.
-fn public_key(certificate: &[u8]) -> Option<(AnyRef<'_>, AnyRef<'_>)> {
-    const PLACE_AFTER_VERSION: usize = 5;
-    let signed: Vec<AnyRef<'_>> = fields(certificate)?.first()?.decode_as().ok()?;
-    let mut from_serial = signed.into_iter().skip_while(|it| it.tag().is_context_specific());
-    let key: Vec<AnyRef<'_>> = from_serial.nth(PLACE_AFTER_VERSION)?.decode_as().ok()?;
-    Some((*key.first()?, *key.get(1)?))
 }
 
 /// RFC 5208 around RFC 5915.
