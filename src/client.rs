@@ -11,15 +11,16 @@ use tokio::time::Instant;
 use crate::admin::Admin;
 use crate::cluster::{Cluster, Urgency};
 use crate::config::{
-    MetadataRecovery, SaslMechanism, Scope, SecurityProtocol, Settings, TlsBackend,
-    common_settings, connection_settings, security_settings, setters,
+    AssertionAlgorithm, LoginOptions, MetadataRecovery, OidcGrant, SaslMechanism, Scope,
+    SecurityProtocol, Settings, TlsBackend, common_settings, connection_settings,
+    security_settings, setters,
 };
 use crate::consumer::ConsumerBuilder;
 use crate::engine::with_retries;
 use crate::error::{Error, Result};
 use crate::health::{Checkup, Health};
 use crate::metrics::{ClientMetrics, Monitor, Source};
-use crate::net::{Connector, Dialer, Hooks, Login, Security, TcpDialer};
+use crate::net::{Connector, Dialer, Hooks, Login, Security, TcpDialer, through_proxy};
 use crate::producer::ProducerBuilder;
 use crate::sasl::{Token, TokenProvider};
 use crate::share::ShareConsumerBuilder;
@@ -209,7 +210,7 @@ impl ClientBuilder {
         self
     }
 
-    /// Opens connections with `dialer` in place of plain TCP.
+    /// Opens connections with `dialer` in place of plain TCP. With `proxy.url`, it dials the proxy.
     pub fn dialer(mut self, dialer: impl Dialer) -> Self {
         self.dialer = Some(Arc::new(dialer));
         self
@@ -241,6 +242,12 @@ impl ClientBuilder {
     {
         self.hooks.token_provider = Some(TokenProvider::new(provider));
         self
+    }
+
+    /// What the settings so far say for a [`token_provider`](Self::token_provider), so that one file
+    /// can configure both.
+    pub fn login_options(&self) -> LoginOptions {
+        self.settings.login_options()
     }
 
     /// Makes TLS connections with `config`, in place of what the `ssl.*` settings would make.
@@ -306,6 +313,7 @@ impl ClientBuilder {
         let runtime = Handle::try_current()
             .map_err(|_| Error::config("a client must be built inside a tokio runtime"))?;
         let dialer = dialer.unwrap_or_else(|| Arc::new(TcpDialer::new(&settings.connection)));
+        let dialer = through_proxy("proxy.url", &settings.connection.proxy_url, dialer)?;
         let security = Security::new(&settings, hooks)?;
         let login = security.login.clone();
         let connector = Connector::new(dialer, settings.connection.clone(), security);

@@ -30,7 +30,11 @@
 //! | `tls` | yes | `SSL` and `SASL_SSL`, with PEM certificates and keys. |
 //! | `keystores` | yes | PKCS#12 and JKS stores, and encrypted keys. |
 //! | `scram` | yes | SCRAM-SHA-256 and SCRAM-SHA-512. |
-//! | `oidc` | | OAUTHBEARER tokens from an OpenID Connect provider. |
+//! | `aws-lc-rs` | | `tls` and `keystores` with aws-lc-rs beside ring, or in its place. |
+//! | `openssl` | | `tls.backend=openssl`, on the system's library. |
+//! | `oidc` | | OAUTHBEARER tokens from an OpenID Connect provider or a file. |
+//! | `kerberos` | | GSSAPI, on the system's library. |
+//! | `proxy` | | SOCKS5 and HTTP CONNECT proxies. |
 //! | `rustls-023` | | A `rustls` configuration of your own. |
 //! | `blocking` | | A producer and a consumer for programs without a runtime. |
 //! | `json` | | Keys and values through serde. |
@@ -82,8 +86,9 @@ pub use batch::Headers;
 pub use checkpoint::Checkpoint;
 pub use client::{Client, ClientBuilder};
 pub use config::{
-    Acks, AssignmentStrategy, CommitMode, GroupProtocol, IsolationLevel, KeyHash, MetadataRecovery,
-    OffsetReset, SaslMechanism, SecurityProtocol, TlsBackend,
+    Acks, AssertionAlgorithm, AssignmentStrategy, CommitMode, GroupProtocol, IsolationLevel,
+    KeyHash, LoginOptions, MetadataRecovery, OffsetReset, OidcGrant, SaslMechanism,
+    SecurityProtocol, TlsBackend,
 };
 pub use consumer::{
     Commit, Committer, Consumer, ConsumerBuilder, Controller, Event, Gap, GapCause, OwnedRecord,

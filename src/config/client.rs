@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::table::MAX;
 use super::{Addresses, MetadataRecovery, VersionCaps};
-use crate::util::Backoff;
+use crate::util::{Backoff, Secret};
 
 macro_rules! connection_settings {
     ($then:ident) => {
@@ -13,6 +13,10 @@ macro_rules! connection_settings {
 
             /// The brokers to ask first. The rest of the cluster is learned from them.
             bootstrap_servers: Addresses = "", ["bootstrap.servers", "metadata.broker.list"];
+            /// A proxy to reach the brokers through: `socks5://host:port`, or `http://host:port` for
+            /// HTTP CONNECT, with any `user:password@` before the host. It needs the cargo feature
+            /// `proxy`.
+            proxy_url: Secret = "", ["proxy.url"];
             /// The limit for opening a connection: name lookup, TCP and every handshake.
             connection_setup_timeout: Duration = "10000", ["socket.connection.setup.timeout.ms"], 1..=MAX;
             /// What that limit grows to while attempts keep failing.

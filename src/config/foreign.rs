@@ -134,7 +134,11 @@ pub(super) const FOREIGN: &[Foreign] = &[
     only("ssl.ca.certificate.stores", &["Root"], "name the certificates in ssl.ca.location"),
     only("ssl.engine.id", &["dynamic"], TLS),
     refuse("security.providers ssl.provider ssl.secure.random.implementation ssl.engine.*", TLS),
-    skip("sasl.kerberos.*", "it counts only with GSSAPI"),
+    skip("sasl.kerberos.ticket.renew.*", "tickets are renewed at 80% of their life"),
+    skip(
+        "sasl.kerberos.principal.to.local.rules sasl.kerberos.domain.name",
+        "the system's Kerberos library names the brokers",
+    ),
     only(
         "sasl.login.callback.handler.class sasl.client.callback.handler.class",
         &[
@@ -146,19 +150,18 @@ pub(super) const FOREIGN: &[Foreign] = &[
         PROVIDER,
     ),
     only("sasl.oauthbearer.method", &["default", "oidc"], PROVIDER),
-    only("sasl.oauthbearer.grant.type", &["client_credentials"], PROVIDER),
     only(
         "sasl.oauthbearer.jwt.retriever.class",
-        &["DefaultJwtRetriever", "ClientCredentialsJwtRetriever"],
+        &[
+            "DefaultJwtRetriever",
+            "ClientCredentialsJwtRetriever",
+            "FileJwtRetriever",
+            "JwtBearerJwtRetriever",
+        ],
         PROVIDER,
     ),
-    only("sasl.oauthbearer.metadata.authentication.type", &["none"], PROVIDER),
-    only("enable.sasl.oauthbearer.unsecure.jwt", &["false"], PROVIDER),
-    skip(
-        "sasl.oauthbearer.assertion.algorithm sasl.oauthbearer.assertion.claim.*",
-        "it counts only with an assertion's key",
-    ),
-    refuse("sasl.login.class sasl.oauthbearer.config sasl.oauthbearer.assertion.*", PROVIDER),
+    only("sasl.oauthbearer.metadata.authentication.type", &["none", "azure_imds"], PROVIDER),
+    refuse("sasl.login.class", PROVIDER),
     skip("sasl.login.refresh.* sasl.login.retry.*", RENEWAL),
     only(
         "sasl.oauthbearer.jwt.validator.class",

@@ -3,12 +3,15 @@
 //! With one quote out of place, any part of it may be a piece of a password. So errors never
 //! repeat its text.
 
-use super::security::no_kerberos;
+use std::collections::BTreeMap;
+
+use super::names::list_has;
 use super::values::one_of;
 use crate::error::{Error, Result};
 use crate::sasl::{MECHANISMS, SaslMechanism};
+use crate::util::Secret;
 
-/// The options of Kafka's and Strimzi's login modules, and the settings that they stand for.
+/// The options of Java's, Kafka's and Strimzi's login modules, and the settings that they stand for.
 pub(super) const OPTIONS: &[(&[&str], &str)] = &[
     (&["username"], "sasl.username"),
     (&["password"], "sasl.password"),
@@ -22,11 +25,48 @@ pub(super) const OPTIONS: &[(&[&str], &str)] = &[
     (&["ssl.truststore.password", "oauth.ssl.truststore.password"], "https.ca.password"),
     (&["ssl.truststore.certificates", "oauth.ssl.truststore.certificates"], "https.ca.pem"),
     (&["ssl.truststore.type", "oauth.ssl.truststore.type"], "ssl.truststore.type"),
+    (&["oauth.client.assertion.location"], "sasl.oauthbearer.assertion.file"),
     (&["serviceName"], "sasl.kerberos.service.name"),
+    (&["principal"], "sasl.kerberos.principal"),
+    (&["keyTab"], "sasl.kerberos.keytab"),
 ];
 
+/// Options that stand for no setting, and what reads them. A `*` at the end stands for anything.
+pub(super) const KEPT: &[(&str, &str)] = &[
+    ("ssl.* oauth.ssl.*", "TLS to the token endpoint"),
+    (
+        "oauth.access.token oauth.access.token.location oauth.refresh.token oauth.refresh.token.location \
+         oauth.password.grant.username oauth.password.grant.password oauth.client.assertion \
+         oauth.client.assertion.type oauth.client.credentials.grant.type",
+        "Strimzi's other ways to a token",
+    ),
+    ("unsecuredLogin*", "Unsigned tokens"),
+    ("useKeyTab renewTGT ticketCache", "Kerberos"),
+    (
+        "awsProfileName awsRoleArn awsRoleSessionName awsRoleExternalId awsRoleAccessKeyId \
+         awsRoleSecretAccessKey awsRoleSessionToken awsStsRegion awsShouldUseFips awsAddDefaultProviders",
+        "The klamm-msk crate",
+    ),
+];
+
+/// Options that change nothing here.
+pub(super) const SKIPPED: &str = "debug storeKey useTicketCache doNotPrompt refreshKrb5Config isInitiator \
+    client renewTicket useFirstPass tryFirstPass storePass clearPass oauth.access.token.is.jwt \
+    oauth.tokens.not.jwt oauth.max.token.expiry.seconds oauth.username.* oauth.fallback.* oauth.force.* \
+    oauth.connect.timeout.seconds oauth.read.timeout.seconds oauth.http.* oauth.config.id \
+    oauth.enable.metrics oauth.include.accept.header awsDebugCreds awsMaxRetries \
+    awsMaxBackOffTimeMs awsMskRegionProvider";
+
 pub(super) fn is_option(name: &str) -> bool {
-    setting_of(name).is_some()
+    setting_of(name).is_some() || is_kept(name)
+}
+
+fn is_kept(option: &str) -> bool {
+    KEPT.iter().any(|(names, _)| is_in(names, option))
+}
+
+fn is_in(list: &str, option: &str) -> bool {
+    list_has(&list.to_ascii_lowercase(), &option.to_ascii_lowercase())
 }
 
 fn setting_of(option: &str) -> Option<&'static str> {
@@ -36,10 +76,13 @@ fn setting_of(option: &str) -> Option<&'static str> {
 
 #[derive(Default)]
 pub(super) struct Jaas {
+    /// Its class, without the package.
+    pub(super) module: String,
     /// The mechanism, if the login module has only one.
     pub(super) mechanism: Option<SaslMechanism>,
     pub(super) settings: Vec<(&'static str, String)>,
     pub(super) extensions: Vec<(String, String)>,
+    pub(super) options: BTreeMap<String, Secret>,
 }
 
 pub(super) fn parse(text: &str) -> Result<Jaas> {
@@ -52,7 +95,6 @@ fn mechanism_of(module: &str) -> Result<Option<SaslMechanism>> {
     match (rows.next(), rows.next()) {
         (Some(only), None) => Ok(Some(only.mechanism)),
         (Some(_), Some(_)) => Ok(None),
-        (None, _) if module == "Krb5LoginModule" => Err(no_kerberos()),
         (None, _) => {
             let mut modules =
                 Vec::from_iter(MECHANISMS.iter().flat_map(|it| it.login_modules).copied());
@@ -68,7 +110,8 @@ fn read(scanner: &mut Scanner<'_>) -> Result<Jaas> {
     if scanner.is_at_end() {
         return Ok(jaas);
     }
-    jaas.mechanism = mechanism_of(scanner.word().rsplit('.').next().unwrap_or_default())?;
+    jaas.module = scanner.word().rsplit('.').next().unwrap_or_default().into();
+    jaas.mechanism = mechanism_of(&jaas.module)?;
     let flag = scanner.word().to_ascii_lowercase();
     if !["required", "requisite", "sufficient", "optional"].contains(&flag.as_str()) {
         return Err(Error::config("the login module must be followed by the word `required`"));
@@ -82,19 +125,25 @@ fn read(scanner: &mut Scanner<'_>) -> Result<Jaas> {
     if !scanner.is_at_end() {
         return Err(Error::config("there is more after the `;` that ends the login module"));
     }
+    if jaas.options.get("useKeyTab").is_some_and(|it| !it.expose().eq_ignore_ascii_case("true")) {
+        jaas.settings.retain(|(name, _)| *name != "sasl.kerberos.keytab");
+    }
     Ok(jaas)
 }
 
 impl Jaas {
     fn add(&mut self, name: &str, value: String) -> Result<(), &'static str> {
+        let prefixes = ["extension_", "oauth.sasl.extension.", "unsecuredLoginExtension_"];
         if let Some(setting) = setting_of(name) {
             self.settings.push((setting, value));
-        } else if let Some(extension) = name.strip_prefix("extension_") {
+        } else if let Some(extension) = prefixes.iter().find_map(|it| name.strip_prefix(it)) {
             self.extensions.push((extension.into(), value));
-        } else if name.starts_with("aws") {
-            return Err("is for the AWS signer: configure that in ClientBuilder::token_provider");
-        } else if name.starts_with("unsecuredLogin") {
-            return Err("asks for an unsigned token: make one in ClientBuilder::token_provider");
+        } else if is_kept(name) {
+            self.options.insert(name.into(), value.into());
+        } else if is_in(SKIPPED, name) {
+            tracing::info!(
+                "skipping the option {name} in sasl.jaas.config: it changes nothing here"
+            );
         } else {
             return Err("is unknown: the usual ones are username and password, or clientId, \
                         clientSecret, scope and extension_NAME");

@@ -10,6 +10,7 @@ mod env;
 mod file;
 mod foreign;
 mod jaas;
+mod login;
 mod names;
 mod others;
 mod producer;
@@ -24,6 +25,9 @@ mod values;
 pub use crate::sasl::SaslMechanism;
 pub(crate) use client::{CommonSettings, ConnectionSettings, common_settings, connection_settings};
 pub(crate) use consumer::{ConsumerSettings, consumer_settings};
+pub use login::LoginOptions;
+#[cfg(feature = "oidc")]
+pub(crate) use login::{METADATA_SERVICE, RETRIEVER};
 pub(crate) use producer::{ProducerSettings, USUAL_REQUEST, producer_settings};
 pub(crate) use profile::Profile;
 use providers::Providers;
@@ -34,8 +38,8 @@ use table::Row;
 pub(crate) use table::{Setting, setters};
 use values::Value;
 pub use values::{
-    Acks, AssignmentStrategy, CommitMode, GroupProtocol, IsolationLevel, KeyHash, MetadataRecovery,
-    OffsetReset, SecurityProtocol, TlsBackend,
+    Acks, AssertionAlgorithm, AssignmentStrategy, CommitMode, GroupProtocol, IsolationLevel,
+    KeyHash, MetadataRecovery, OffsetReset, OidcGrant, SecurityProtocol, TlsBackend,
 };
 pub(crate) use values::{Addresses, Extensions, HostCheck, Names, Strategies, VersionCaps};
 
@@ -60,6 +64,7 @@ pub(crate) struct Settings {
     pub(crate) producer: ProducerSettings,
     pub(crate) consumer: ConsumerSettings,
     pub(crate) share: ShareSettings,
+    pub(crate) login: login::Kept,
     /// Whether `enable.auto.offset.store` is off, which turns automatic commits into marked ones.
     stores_by_hand: bool,
     /// Whether `topic.metadata.refresh.interval.ms` was given.
@@ -116,6 +121,7 @@ impl Settings {
         if ["bootstrap.servers", "metadata.broker.list"].contains(&name) {
             self.secured_servers = values::secured_addresses(value);
         }
+        self.login.note_property(name, value);
         self.has_refresh_interval |= name == "topic.metadata.refresh.interval.ms";
         if name == "metadata.max.age.ms" && self.has_refresh_interval && scope == Scope::Client {
             tracing::info!("skipping the setting {name}: librdkafka expires its cache by it");
@@ -129,8 +135,6 @@ impl Settings {
             (Scope::Client, self.set_jaas(value))
         } else if let Some(result) = self.set_commit_mode(name, value) {
             (Scope::Consumer, result)
-        } else if name.starts_with("sasl.mechanism") && value.eq_ignore_ascii_case("GSSAPI") {
-            return Err(security::no_kerberos());
         } else if let Some(result) = self.common.set(name, value) {
             (scope, result)
         } else if let Some(result) = self.connection.set(name, value) {
@@ -167,6 +171,7 @@ impl Settings {
     fn set_jaas(&mut self, text: &str) -> Result<()> {
         let jaas = jaas::parse(text)?;
         self.security.sasl_mechanism.imply(jaas.mechanism);
+        self.login.note_module(jaas.module, jaas.options);
         if !jaas.extensions.is_empty() {
             self.security.sasl_extensions.give(jaas.extensions.into_iter().collect());
         }

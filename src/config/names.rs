@@ -46,7 +46,9 @@ pub(super) fn list_has(list: &str, name: &str) -> bool {
 
 /// Whether a setting's value, ours or not, is or may contain a secret.
 pub(super) fn is_secret(name: &str) -> bool {
-    ["jaas", "password", "secret", "pem", "auth"].iter().any(|part| name.contains(part))
+    ["jaas", "password", "secret", "pem", "auth", "proxy", "kinit"]
+        .iter()
+        .any(|part| name.contains(part))
         || name.ends_with(".key")
 }
 

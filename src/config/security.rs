@@ -4,9 +4,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::table::MAX;
-use super::{Extensions, HostCheck, Names, SaslMechanism, SecurityProtocol, TlsBackend};
-use crate::error::{Error, ErrorKind, Result};
-use crate::sasl::{Given, TokenProvider};
+use super::{
+    AssertionAlgorithm, Extensions, HostCheck, Names, OidcGrant, SaslMechanism, SecurityProtocol,
+    TlsBackend,
+};
+use crate::error::{Error, Result};
 use crate::util::Secret;
 
 macro_rules! security_settings {
@@ -74,9 +76,17 @@ macro_rules! security_settings {
             sasl_extensions: Extensions = "", ["sasl.oauthbearer.extensions"];
             /// The limit for getting one token from the token provider or the token endpoint.
             token_timeout: Duration = "30000", ["sasl.login.read.timeout.ms", "sasl.login.connect.timeout.ms"], 1..=MAX;
-            /// The URL at which an OpenID Connect provider gives tokens for client credentials.
-            /// It needs the cargo feature `oidc`.
+            /// Whether the client makes its own unsigned tokens, for brokers in development. It
+            /// needs the cargo feature `oidc`.
+            unsigned_tokens: bool = "false", ["enable.sasl.oauthbearer.unsecure.jwt"];
+            /// The claims of those tokens, as in `principal=app scope=a,b lifeSeconds=600`. Otherwise
+            /// it is text for a token provider.
+            oauthbearer_config: Secret = "", ["sasl.oauthbearer.config"];
+            /// The URL at which an OpenID Connect provider gives tokens, or a `file:` URL of a
+            /// token. It needs the cargo feature `oidc`.
             oidc_token_endpoint: Secret = "", ["sasl.oauthbearer.token.endpoint.url"];
+            /// What is exchanged for a token there.
+            oidc_grant: OidcGrant = "client_credentials", ["sasl.oauthbearer.grant.type"];
             /// The client's id at that provider.
             oidc_client_id: String = "", ["sasl.oauthbearer.client.credentials.client.id", "sasl.oauthbearer.client.id"];
             /// The client's secret at that provider.
@@ -94,6 +104,43 @@ macro_rules! security_settings {
             oidc_ca_password: Secret = "", ["https.ca.password"];
             /// The certificates to trust for the token endpoint, as PEM text.
             oidc_ca_pem: Secret = "", ["https.ca.pem"];
+            /// A proxy for the token endpoint, in the form of `proxy.url`.
+            oidc_proxy_url: Secret = "", ["https.proxy.url"];
+            /// A file with a signed JWT for the token endpoint. It is read for each request.
+            assertion_file: PathBuf = "", ["sasl.oauthbearer.assertion.file"];
+            /// A file with the key that the client signs its own JWTs with.
+            assertion_key_location: PathBuf = "", ["sasl.oauthbearer.assertion.private.key.file"];
+            /// That key as PEM text.
+            assertion_key_pem: Secret = "", ["sasl.oauthbearer.assertion.private.key.pem"];
+            /// The password of that key.
+            assertion_key_password: Secret = "", ["sasl.oauthbearer.assertion.private.key.passphrase"];
+            /// How those JWTs are signed.
+            assertion_algorithm: AssertionAlgorithm = "RS256", ["sasl.oauthbearer.assertion.algorithm"];
+            /// A JSON file with a `header` and a `payload` for them.
+            assertion_template: PathBuf = "", ["sasl.oauthbearer.assertion.template.file", "sasl.oauthbearer.assertion.jwt.template.file"];
+            /// Their `iss` claim.
+            assertion_issuer: String = "", ["sasl.oauthbearer.assertion.claim.iss"];
+            /// Their `sub` claim.
+            assertion_subject: String = "", ["sasl.oauthbearer.assertion.claim.sub"];
+            /// Their `aud` claim.
+            assertion_audience: String = "", ["sasl.oauthbearer.assertion.claim.aud"];
+            /// For how many seconds each is valid.
+            assertion_lifetime_seconds: u32 = "300", ["sasl.oauthbearer.assertion.claim.exp.seconds"], 0..=MAX;
+            /// By how many seconds each is backdated, for a provider whose clock is behind.
+            assertion_leeway_seconds: u32 = "60", ["sasl.oauthbearer.assertion.claim.nbf.seconds"], 0..=MAX;
+            /// Whether each has a unique `jti` claim.
+            assertion_has_id: bool = "false", ["sasl.oauthbearer.assertion.claim.jti.include"];
+            /// The first part of the brokers' Kerberos principals.
+            kerberos_service_name: String = "kafka", ["sasl.kerberos.service.name"];
+            /// The client's Kerberos principal. Empty means whoever has the ticket cache.
+            kerberos_principal: String = "", ["sasl.kerberos.principal"];
+            /// A keytab to get that principal's tickets with.
+            kerberos_keytab: PathBuf = "", ["sasl.kerberos.keytab"];
+            /// The path of `kinit`, or a shell command that gets a ticket in its place.
+            kerberos_kinit: Secret = "", ["sasl.kerberos.kinit.cmd"];
+            /// The longest wait after a ticket could not be renewed. With zero, one is only got
+            /// when a login finds none.
+            kerberos_relogin_pause: Duration = "60000", ["sasl.kerberos.min.time.before.relogin"], 0..=MAX;
         }
     };
 }
@@ -169,11 +216,8 @@ impl SecuritySettings {
         mechanism: SaslMechanism,
         has_provider: bool,
     ) -> Option<&'static str> {
-        if mechanism.takes_tokens() {
-            self.password_option().or(self.oidc_option().filter(|_| has_provider))
-        } else {
-            self.oidc_option()
-        }
+        let password = self.password_option().filter(|_| !mechanism.takes_a_password());
+        password.or(self.oidc_option().filter(|_| has_provider || !mechanism.takes_tokens()))
     }
 
     /// Fails if there are keys or credentials but no `security.protocol`, so that nothing meant to
@@ -203,46 +247,42 @@ impl SecuritySettings {
         Ok(())
     }
 
-    pub(crate) fn mechanism(&self, has_provider: bool) -> Result<SaslMechanism> {
-        match self.sasl_mechanism.given() {
-            Some(given) => Ok(*given),
-            None if has_provider || self.oidc_token_endpoint.non_empty().is_some() => {
-                Ok(SaslMechanism::OAuthBearer)
-            }
-            None => Err(Error::config(
-                "SASL needs sasl.mechanism: PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER",
-            )),
-        }
-    }
-
-    /// The token endpoint shares only the library with the brokers.
-    #[cfg(feature = "oidc")]
-    pub(crate) fn token_endpoint_tls(&self) -> Self {
-        Self {
-            tls_backend: self.tls_backend.clone(),
-            openssl_providers: self.openssl_providers.clone(),
-            truststore_location: self.oidc_ca_location.clone(),
-            truststore_password: self.oidc_ca_password.clone(),
-            ca_pem: self.oidc_ca_pem.clone(),
-            ..Self::default()
-        }
-    }
-
-    pub(crate) fn given(&self, token_provider: Option<TokenProvider>) -> Given {
-        Given {
-            username: self.sasl_username.to_string(),
-            password: Secret::clone(&self.sasl_password),
-            is_delegation_token: *self.sasl_delegation_token,
-            token_provider,
-            token_timeout: *self.token_timeout,
-            extensions: Extensions::clone(&self.sasl_extensions),
-        }
+    pub(super) fn names_kerberos(&self) -> bool {
+        self.kerberos_service_name.given().is_some()
+            || self.kerberos_principal.non_empty().is_some()
+            || self.kerberos_keytab.non_empty().is_some()
     }
 }
 
-pub(super) fn no_kerberos() -> Error {
-    let message = "GSSAPI (Kerberos) is not supported: use SCRAM, OAUTHBEARER or mutual TLS";
-    Error::new(ErrorKind::Unsupported, message)
+#[cfg(feature = "oidc")]
+impl super::Settings {
+    /// The token endpoint shares only the library with the brokers. A login module's `ssl.*` options
+    /// are for it.
+    pub(crate) fn token_endpoint_tls(&self) -> Result<SecuritySettings> {
+        let own = &self.security;
+        let mut tls = SecuritySettings {
+            tls_backend: own.tls_backend.clone(),
+            openssl_providers: own.openssl_providers.clone(),
+            truststore_location: own.oidc_ca_location.clone(),
+            truststore_password: own.oidc_ca_password.clone(),
+            ca_pem: own.oidc_ca_pem.clone(),
+            ..SecuritySettings::default()
+        };
+        // Only Strimzi's handler lets the check of the name be turned off.
+        let options =
+            self.login.options().filter(|it| it.0 != "ssl.endpoint.identification.algorithm");
+        for (option, value) in options {
+            let name = option.strip_prefix("oauth.").unwrap_or(option);
+            if name.starts_with("ssl.")
+                && tls.set(name, value.expose()).is_some_and(|it| it.is_err())
+            {
+                return Err(Error::config(format!(
+                    "sasl.jaas.config has a bad value for {option}"
+                )));
+            }
+        }
+        Ok(tls)
+    }
 }
 
 fn first_of<const N: usize>(settings: [(&'static str, bool); N]) -> Option<&'static str> {

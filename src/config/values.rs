@@ -302,6 +302,36 @@ choices!(TlsBackend {
     "openssl" => Self::OpenSsl,
 });
 
+/// What a client gives a token endpoint for a token.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OidcGrant {
+    /// Proof of who it is: its secret, or else a signed JWT.
+    ClientCredentials,
+    /// A signed JWT as the grant itself (RFC 7523).
+    JwtBearer,
+}
+
+choices!(OidcGrant {
+    "client_credentials" | "" => Self::ClientCredentials,
+    "urn:ietf:params:oauth:grant-type:jwt-bearer" => Self::JwtBearer,
+});
+
+/// How a client signs its JWTs for a token endpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum AssertionAlgorithm {
+    /// RSA with SHA-256.
+    Rs256,
+    /// ECDSA on P-256 with SHA-256.
+    Es256,
+}
+
+choices!(AssertionAlgorithm {
+    "RS256" | "" => Self::Rs256,
+    "ES256" => Self::Es256,
+});
+
 impl Value for SaslMechanism {
     fn parse(text: &str) -> Option<Self> {
         let is_it = |name: &&str| name.eq_ignore_ascii_case(text);

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
@@ -11,7 +12,9 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpSocket, TcpStream, lookup_host};
 
 use crate::config::ConnectionSettings;
+use crate::error::Result;
 use crate::types::BrokerAddress;
+use crate::util::Secret;
 
 /// A byte stream to a broker. Every suitable type has this trait.
 pub trait Socket: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
@@ -125,6 +128,21 @@ impl Dialer for TcpDialer {
             let resolved = lookup_host((address.host(), address.port())).await?.collect();
             Ok(Box::new(self.connect_to_any(resolved, failures).await?) as _)
         })
+    }
+}
+
+/// `direct`, behind the proxy that `setting` names, if it names one.
+pub(crate) fn through_proxy(
+    setting: &str,
+    url: &Secret,
+    direct: Arc<dyn Dialer>,
+) -> Result<Arc<dyn Dialer>> {
+    match url.non_empty() {
+        None => Ok(direct),
+        #[cfg(feature = "proxy")]
+        Some(url) => Ok(Arc::new(super::proxy::Proxy::new(setting, url, direct)?)),
+        #[cfg(not(feature = "proxy"))]
+        Some(_) => Err(crate::error::Error::needs_feature(setting, "proxy")),
     }
 }
 

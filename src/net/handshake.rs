@@ -152,7 +152,10 @@ impl Setup<'_> {
         let is_retry = self.connector.has_tried.swap(true, Ordering::Relaxed);
         let Greeted { mut transport, versions, asked_at } = self.greet_securely().await?;
         let session = match &self.connector.security.login {
-            Some(login) => login.log_in(&mut transport, &versions, &mut self.phase).await?,
+            Some(login) => {
+                let host = self.destination.address.host();
+                login.log_in(&mut transport, host, &versions, &mut self.phase).await?
+            }
             None if is_retry && self.is_first_contact() => {
                 self.check_no_login_is_needed(&mut transport, &versions).await?;
                 None

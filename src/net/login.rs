@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::peer::Versions;
 use super::transport::Transport;
-use crate::config::SecuritySettings;
+use crate::config::Settings;
 use crate::error::{Error, ErrorCode, ErrorKind, Result};
 use crate::sasl::{Credentials, Exchange, Given, SaslMechanism, TokenProvider};
 use crate::util::{Secret, emit};
@@ -30,32 +30,27 @@ impl Login {
     /// No session is taken to be longer, which keeps the arithmetic on instants safe.
     const LONGEST_SESSION: Duration = Duration::from_secs(365 * 24 * 3600);
 
-    pub(super) fn new(
-        settings: &SecuritySettings,
-        mut provider: Option<TokenProvider>,
-        setup_timeout: Duration,
-    ) -> Result<Self> {
-        let mechanism = settings.mechanism(provider.is_some())?;
+    pub(super) fn new(all: &Settings, mut provider: Option<TokenProvider>) -> Result<Self> {
+        let (settings, mechanism) = (&all.security, all.mechanism(provider.is_some())?);
         if let Some(setting) = settings.unused_by(mechanism, provider.is_some()) {
             tracing::warn!("{setting} has no effect with this sasl.mechanism or token_provider");
         }
-        let has_endpoint = settings.oidc_token_endpoint.non_empty().is_some();
-        if mechanism.takes_tokens() && provider.is_none() && has_endpoint {
-            provider = Some(endpoint_provider(settings)?);
+        if mechanism.takes_tokens() && provider.is_none() && all.names_a_token_source() {
+            provider = Some(configured_provider(all)?);
         }
-        let (name, credentials) = mechanism.prepare(settings.given(provider))?;
+        let (name, credentials) = mechanism.prepare(all.given(provider))?;
         Ok(Self {
             mechanism,
             name,
             credentials: ArcSwap::from_pointee(credentials),
             is_delegation_token: *settings.sasl_delegation_token,
             uses_tls: settings.security_protocol.uses_tls(),
-            renewal_timeout: setup_timeout + *settings.token_timeout,
+            renewal_timeout: *all.connection.connection_setup_timeout + *settings.token_timeout,
         })
     }
 
     pub(crate) fn takes_a_password(&self) -> bool {
-        !self.mechanism.takes_tokens()
+        self.mechanism.takes_a_password()
     }
 
     /// For every login that begins from now on.
@@ -71,6 +66,7 @@ impl Login {
     pub(super) async fn log_in(
         self: &Arc<Self>,
         transport: &mut Transport,
+        host: &str,
         versions: &Versions,
         phase: &mut &'static str,
     ) -> Result<Option<Session>> {
@@ -78,21 +74,25 @@ impl Login {
             .choose(SaslHandshakeRequest::API, i16::MAX)
             .map_err(|_| self.port_has_no_sasl())?;
         let version = versions.choose(SaslAuthenticateRequest::API, i16::MAX)?;
-        self.run(transport, version, phase).await
+        self.run(transport, host, version, phase).await
     }
 
     async fn run(
         self: &Arc<Self>,
         transport: &mut Transport,
+        host: &str,
         version: i16,
         phase: &mut &'static str,
     ) -> Result<Option<Session>> {
-        *phase = "waiting for the token provider";
+        *phase = match self.mechanism {
+            SaslMechanism::Gssapi => "getting a Kerberos ticket",
+            _ => "waiting for the token provider",
+        };
         let credentials = self.credentials.load_full();
-        let mut exchange = credentials.begin().await?;
+        let mut exchange = credentials.begin(host).await?;
         *phase = "the SASL login";
         self.propose_mechanism(transport).await?;
-        let error = match self.converse(transport, version, &mut *exchange).await {
+        let error = match self.converse(transport, host, version, &mut *exchange).await {
             Ok(session) => return Ok(session),
             Err(error) => error.context(self.describe_failure()),
         };
@@ -121,6 +121,7 @@ impl Login {
     async fn converse(
         self: &Arc<Self>,
         transport: &mut Transport,
+        host: &str,
         version: i16,
         exchange: &mut dyn Exchange,
     ) -> Result<Option<Session>> {
@@ -129,7 +130,7 @@ impl Login {
             let sent_at = Instant::now();
             let request = SaslAuthenticateRequest { auth_bytes: message.into() };
             let response = transport.round_trip(&request, version).await?;
-            let explanation = response.error_message.map(|text| exchange.secret().scrub(&text));
+            let explanation = response.error_message.map(|text| exchange.scrub(&text));
             response.error_code.check_with(explanation.as_deref())?;
             message = match exchange.answer(&response.auth_bytes)? {
                 Some(answer) => answer,
@@ -139,6 +140,7 @@ impl Login {
                     let lifetime = lifetime.min(Self::LONGEST_SESSION);
                     return Ok(Some(Session {
                         login: self.clone(),
+                        host: host.into(),
                         version,
                         began_at: Instant::now(),
                         due_at: sent_at + lifetime.mul_f64(0.75 + 0.1 * fastrand::f64()),
@@ -162,13 +164,14 @@ impl Login {
 }
 
 #[cfg(feature = "oidc")]
-fn endpoint_provider(settings: &SecuritySettings) -> Result<TokenProvider> {
-    super::oidc::provider(settings)
-}
+use super::oidc::provider as configured_provider;
 
 #[cfg(not(feature = "oidc"))]
-fn endpoint_provider(_: &SecuritySettings) -> Result<TokenProvider> {
-    Err(Error::needs_feature("sasl.oauthbearer.token.endpoint.url", "oidc"))
+fn configured_provider(_: &Settings) -> Result<TokenProvider> {
+    Err(Error::needs_feature(
+        "a token that settings describe, as sasl.oauthbearer.token.endpoint.url does,",
+        "oidc",
+    ))
 }
 
 /// Makes a failure one that a new connection may not have.
@@ -179,6 +182,7 @@ fn passing(error: Error) -> Error {
 /// A login that the broker will end.
 pub(super) struct Session {
     login: Arc<Login>,
+    host: Box<str>,
     version: i16,
     began_at: Instant,
     /// Random, so that connections do not all renew at once, and after a token is due to be
@@ -204,7 +208,7 @@ impl Session {
     /// may succeed, for one because it can be another principal's.
     pub(super) async fn renew(self, transport: &mut Transport) -> Result<Option<Session>> {
         let (limit, mut phase) = (self.login.renewal_timeout, "");
-        let renewal = self.login.run(transport, self.version, &mut phase);
+        let renewal = self.login.run(transport, &self.host, self.version, &mut phase);
         let outcome = tokio::time::timeout(limit, renewal).await;
         (outcome.unwrap_or_else(|_| {
             Err(Error::timeout(format!("{phase} took over {limit:.1?}"), None))

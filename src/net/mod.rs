@@ -10,6 +10,8 @@ mod login;
 #[cfg(feature = "oidc")]
 mod oidc;
 mod peer;
+#[cfg(feature = "proxy")]
+mod proxy;
 mod request;
 mod security;
 mod shared;
@@ -22,6 +24,7 @@ mod transport;
 mod watchdog;
 
 pub(crate) use connection::{Connection, Event, Tag};
+pub(crate) use dial::through_proxy;
 pub use dial::{Dialer, Socket, TcpDialer};
 pub(crate) use gauge::Gauge;
 pub(crate) use handshake::{Connector, other_cluster};

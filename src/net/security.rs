@@ -28,8 +28,7 @@ impl Security {
         let settings = &all.security;
         all.check_protocol(token_provider.is_some(), rustls_config.is_some())?;
         let protocol = *settings.security_protocol;
-        let timeout = *all.connection.connection_setup_timeout;
-        let login = || Login::new(settings, token_provider, timeout).map(Arc::new);
+        let login = || Login::new(all, token_provider).map(Arc::new);
         Ok(Self {
             login: protocol.uses_sasl().then(login).transpose()?,
             tls: protocol.uses_tls().then(|| Tls::new(settings, rustls_config)).transpose()?,

@@ -9,20 +9,23 @@ use super::mechanism::{Credentials, Exchange, Given};
 use super::token::Token;
 use super::tokens::{Lease, Tokens};
 use crate::error::{Error, ErrorKind, Result};
-use crate::util::Secret;
 
 pub(super) fn credentials(given: Given) -> Result<Box<dyn Credentials>> {
     let Some(provider) = given.token_provider else {
-        return Err(Error::config(
-            "OAUTHBEARER needs sasl.oauthbearer.token.endpoint.url or \
-             ClientBuilder::token_provider, which is also how Amazon MSK's IAM signer plugs in",
-        ));
+        return Err(Error::config(match given.asks_for_aws_iam {
+            true => {
+                "Amazon MSK's IAM login needs the klamm-msk crate, or a token_provider of your own"
+            }
+            false => {
+                "OAUTHBEARER needs sasl.oauthbearer.token.endpoint.url or ClientBuilder::token_provider"
+            }
+        }));
     };
     Ok(Box::new(Arc::new(Tokens::new(provider, given.token_timeout, given.extensions))))
 }
 
 impl Credentials for Arc<Tokens> {
-    fn begin(&self) -> BoxFuture<'_, Result<Box<dyn Exchange>>> {
+    fn begin(&self, _: &str) -> BoxFuture<'_, Result<Box<dyn Exchange>>> {
         Box::pin(async {
             let began = Instant::now();
             let lease = self.get().await?;
@@ -65,14 +68,14 @@ impl Exchange for Bearer {
             Some(refusal) => Err(Error::new(ErrorKind::Authentication, refusal)),
             None if message.is_empty() => Ok(None),
             None => {
-                self.refusal = Some(self.secret().scrub(&String::from_utf8_lossy(message)));
+                self.refusal = Some(self.scrub(&String::from_utf8_lossy(message)));
                 Ok(Some(vec![1]))
             }
         }
     }
 
-    fn secret(&self) -> &Secret {
-        &self.token.value
+    fn scrub(&self, message: &str) -> String {
+        self.token.value.scrub(message)
     }
 
     /// An older token may have been revoked since. Only the refusal of a new one is final.

@@ -1,6 +1,7 @@
 //! What every mechanism has.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
@@ -19,6 +20,24 @@ pub(crate) struct Given {
     pub(crate) token_provider: Option<TokenProvider>,
     pub(crate) token_timeout: Duration,
     pub(crate) extensions: BTreeMap<String, String>,
+    pub(crate) asks_for_aws_iam: bool,
+    #[cfg_attr(not(all(unix, feature = "kerberos")), allow(dead_code))]
+    pub(crate) kerberos: KerberosLogin,
+}
+
+#[derive(Default)]
+#[cfg_attr(not(all(unix, feature = "kerberos")), allow(dead_code))]
+pub(crate) struct KerberosLogin {
+    pub(crate) service: String,
+    pub(crate) principal: Option<String>,
+    pub(crate) keytab: Option<PathBuf>,
+    /// Java's path of the program, or librdkafka's shell command.
+    pub(crate) kinit: Secret,
+    /// Java's `renewTGT`.
+    pub(crate) renews_ticket: bool,
+    pub(crate) ticket_cache: Option<String>,
+    /// After a renewal that failed. Zero turns renewals ahead of time off.
+    pub(crate) pause: Duration,
 }
 
 impl Given {
@@ -40,8 +59,8 @@ impl Given {
 
 /// What all connections of a client log in with.
 pub(crate) trait Credentials: Send + Sync {
-    /// Prepares one login, which may have to wait for a token.
-    fn begin(&self) -> BoxFuture<'_, Result<Box<dyn Exchange>>>;
+    /// Prepares one login at `host`, which may have to wait for a token or a ticket.
+    fn begin<'a>(&'a self, host: &'a str) -> BoxFuture<'a, Result<Box<dyn Exchange>>>;
 }
 
 /// The client's side of one login, as bytes in and bytes out.
@@ -52,8 +71,8 @@ pub(crate) trait Exchange: Send {
     /// The answer to a message of the broker, or `None` if that message completed the login.
     fn answer(&mut self, message: &[u8]) -> Result<Option<Vec<u8>>>;
 
-    /// What must be kept out of errors.
-    fn secret(&self) -> &Secret;
+    /// A broker's words, without any secret that they repeat.
+    fn scrub(&self, message: &str) -> String;
 
     /// Notes that the broker refused the login. Returns whether the next would offer it other
     /// credentials.

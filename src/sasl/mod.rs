@@ -3,6 +3,8 @@
 //! To add one, write its file and give it a row in `table.rs`.
 
 mod bearer;
+#[cfg(all(unix, feature = "kerberos"))]
+mod kerberos;
 mod mechanism;
 mod plain;
 #[cfg(feature = "scram")]
@@ -13,7 +15,7 @@ mod tokens;
 
 #[cfg(fuzzing)]
 pub(crate) use bearer::Bearer;
-pub(crate) use mechanism::{Credentials, Exchange, Given};
+pub(crate) use mechanism::{Credentials, Exchange, Given, KerberosLogin};
 #[cfg(fuzzing)]
 pub(crate) use scram::{Hash, Scram};
 pub(crate) use table::MECHANISMS;

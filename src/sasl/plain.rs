@@ -22,7 +22,7 @@ struct Plain {
 }
 
 impl Credentials for Plain {
-    fn begin(&self) -> BoxFuture<'_, Result<Box<dyn Exchange>>> {
+    fn begin(&self, _: &str) -> BoxFuture<'_, Result<Box<dyn Exchange>>> {
         Box::pin(async { Ok(Box::new(self.clone()) as _) })
     }
 }
@@ -36,7 +36,7 @@ impl Exchange for Plain {
         Ok(None)
     }
 
-    fn secret(&self) -> &Secret {
-        &self.password
+    fn scrub(&self, message: &str) -> String {
+        self.password.scrub(message)
     }
 }

@@ -73,7 +73,7 @@ struct Account {
 }
 
 impl Credentials for Account {
-    fn begin(&self) -> BoxFuture<'_, Result<Box<dyn Exchange>>> {
+    fn begin(&self, _: &str) -> BoxFuture<'_, Result<Box<dyn Exchange>>> {
         let Given { username, password, is_delegation_token, .. } = &self.given;
         let scram = Scram::new(self.hash, username, password.clone(), *is_delegation_token);
         Box::pin(async { Ok(Box::new(scram?) as _) })
@@ -161,8 +161,8 @@ impl Exchange for Scram {
         }
     }
 
-    fn secret(&self) -> &Secret {
-        &self.password
+    fn scrub(&self, message: &str) -> String {
+        self.password.scrub(message)
     }
 }
 

@@ -18,6 +18,8 @@ pub enum SaslMechanism {
     ScramSha512,
     /// It sends a token from a token provider or an OpenID Connect endpoint.
     OAuthBearer,
+    /// It shows a Kerberos ticket, and the broker proves that it can read it.
+    Gssapi,
 }
 
 /// How settings name a mechanism.
@@ -51,6 +53,11 @@ pub(crate) const MECHANISMS: &[Names] = &[
         values: &["OAUTHBEARER", "AWS_MSK_IAM"],
         login_modules: &["OAuthBearerLoginModule", "IAMLoginModule"],
     },
+    Names {
+        mechanism: SaslMechanism::Gssapi,
+        values: &["GSSAPI"],
+        login_modules: &["Krb5LoginModule"],
+    },
 ];
 
 impl SaslMechanism {
@@ -67,9 +74,20 @@ impl SaslMechanism {
                 return Err(crate::error::Error::needs_feature("SCRAM", "scram"));
             }
             Self::OAuthBearer => bearer::credentials(given)?,
+            #[cfg(all(unix, feature = "kerberos"))]
+            Self::Gssapi => super::kerberos::credentials(given)?,
+            #[cfg(not(all(unix, feature = "kerberos")))]
+            Self::Gssapi => {
+                let error = crate::error::Error::needs_feature("GSSAPI (Kerberos)", "kerberos");
+                return Err(if cfg!(unix) { error } else { error.hint("that works only on Unix") });
+            }
         };
         let names = MECHANISMS.iter().find(|it| it.mechanism == self);
         Ok((names.expect("each mechanism has a row").values[0], credentials))
+    }
+
+    pub(crate) fn takes_a_password(self) -> bool {
+        matches!(self, Self::Plain | Self::ScramSha256 | Self::ScramSha512)
     }
 
     pub(crate) fn takes_tokens(self) -> bool {

@@ -10,10 +10,10 @@ fn pasted(text: &str, has_provider: bool) -> Result<(Settings, SaslMechanism)> {
     settings.check()?;
     settings.producer.check_together()?;
     settings.check_protocol(has_provider, false)?;
-    let mechanism = settings.security.mechanism(has_provider)?;
+    let mechanism = settings.mechanism(has_provider)?;
     let provider = || crate::sasl::TokenProvider::new(std::future::pending);
-    let has_tokens = has_provider || settings.security.oidc_token_endpoint.non_empty().is_some();
-    mechanism.prepare(settings.security.given(has_tokens.then(provider)))?;
+    let has_tokens = has_provider || settings.names_a_token_source();
+    mechanism.prepare(settings.given(has_tokens.then(provider)))?;
     Ok((settings, mechanism))
 }
 
@@ -114,7 +114,40 @@ fn the_iam_file_of_amazon_msk_asks_for_a_token_provider() {
         sasl.jaas.config=software.amazon.msk.auth.iam.IAMLoginModule required;
         sasl.client.callback.handler.class=software.amazon.msk.auth.iam.IAMClientCallbackHandler";
     assert_eq!(pasted(text, true).unwrap().1, SaslMechanism::OAuthBearer);
-    assert!(pasted(text, false).unwrap_err().to_string().contains("token_provider"));
+    assert!(pasted(text, false).unwrap_err().to_string().contains("klamm-msk"));
+
+    let options =
+        read(&text.replace("required", "required awsProfileName=\"marker\" awsDebugCreds=true"))
+            .unwrap()
+            .login_options();
+    assert!(options.asks_for_aws_iam() && options.get("awsProfileName") == Some("marker"));
+    assert!(!format!("{options:?}").contains("marker"));
+    assert!(
+        !read("sasl.mechanism=AWS_MSK_IAM\nsasl.mechanisms=PLAIN")
+            .unwrap()
+            .login_options()
+            .asks_for_aws_iam()
+    );
+}
+
+#[test]
+fn kerberos_is_implied_by_its_settings_in_either_spelling() {
+    let java = r#"sasl.jaas.config=com.sun.security.auth.module.Krb5LoginModule required \
+        useKeyTab=true storeKey=true keyTab="/etc/app.keytab" principal="app@EXAMPLE.COM";"#;
+    let librdkafka =
+        "sasl.kerberos.keytab=/etc/app.keytab\nsasl.kerberos.principal=app@EXAMPLE.COM";
+    for text in [java, librdkafka] {
+        let settings = read(text).unwrap();
+        assert_eq!(settings.mechanism(false).unwrap(), SaslMechanism::Gssapi);
+        let login = settings.given(None).kerberos;
+        assert_eq!(login.keytab, Some("/etc/app.keytab".into()));
+        assert_eq!(
+            (login.principal.as_deref(), &*login.service),
+            (Some("app@EXAMPLE.COM"), "kafka")
+        );
+    }
+    let from_cache = read(&java.replace("useKeyTab=true", "useKeyTab=false")).unwrap();
+    assert_eq!(from_cache.given(None).kerberos.keytab, None);
 }
 
 #[test]
@@ -165,8 +198,6 @@ fn storing_offsets_by_hand_is_marking_in_either_order() {
 #[test]
 fn what_would_change_behaviour_is_refused_with_advice() {
     let cases = [
-        ("sasl.mechanism=gssapi", "GSSAPI (Kerberos) is not supported"),
-        ("sasl.jaas.config=com.sun.security.auth.module.Krb5LoginModule required", "GSSAPI"),
         ("partitioner.class=com.example.ByRegion", "Record::partition"),
         ("interceptor.classes=com.example.Audit", "plug-ins cannot be loaded"),
         ("transaction.two.phase.commit.enable=true", "two-phase commit is not supported"),
@@ -187,8 +218,7 @@ fn what_would_change_behaviour_is_refused_with_advice() {
 fn no_security_setting_is_skipped_and_no_row_is_hidden() {
     let skipped = FOREIGN.iter().filter(|foreign| matches!(foreign.treatment, Treatment::Skip));
     // These say when a login is renewed, or count only beside a setting that is not skipped.
-    let harmless =
-        ["sasl.login.re", "sasl.kerberos.", "sasl.oauthbearer.assertion.", ".claim.name"];
+    let harmless = ["sasl.login.re", "sasl.kerberos.", ".claim.name"];
     let names = skipped.flat_map(|foreign| foreign.names.split_whitespace());
     for name in names.filter(|name| !harmless.iter().any(|it| name.contains(it))) {
         assert!(!["ssl", "sasl", "security", "https"].iter().any(|it| name.contains(it)), "{name}");

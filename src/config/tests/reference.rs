@@ -45,7 +45,13 @@ fn tables() -> Result<String, std::fmt::Error> {
     for (options, setting) in jaas::OPTIONS {
         writeln!(page, "| {} | `{setting}` |", quoted(options.iter().copied(), ", "))?;
     }
-    writeln!(page, "| `extension_NAME` | `sasl.oauthbearer.extensions` |")?;
+    let extensions = "`extension_*`, `oauth.sasl.extension.*`, `unsecuredLoginExtension_*`";
+    writeln!(page, "| {extensions} | `sasl.oauthbearer.extensions` |")?;
+    for (options, reader) in
+        jaas::KEPT.iter().chain([&(jaas::SKIPPED, "Nothing: they are skipped")])
+    {
+        writeln!(page, "| {} | {reader} |", quoted(options.split_whitespace(), ", "))?;
+    }
 
     let mut skipped = "\n## Skipped settings\n\n| Names | Why |\n|---|---|\n".to_owned();
     let mut refused =

@@ -11,6 +11,8 @@ mod material;
 #[cfg(feature = "_keystores")]
 mod pkcs12;
 mod refusal;
+#[cfg(feature = "oidc")]
+mod signature;
 mod source;
 mod sources;
 mod versions;
@@ -22,6 +24,8 @@ use backend::Backend;
 pub(super) use backend::Offer;
 pub(super) use refusal::explain;
 pub(crate) use rustls::ClientConfig;
+#[cfg(feature = "oidc")]
+pub(super) use signature::sign_assertion;
 use sources::Sources;
 use versions::Versions;
 

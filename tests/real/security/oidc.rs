@@ -54,15 +54,35 @@ async fn tokens_come_from_an_endpoint_behind_a_private_ca() {
     let jaas =
         "OAuthBearerLoginModule required clientId='billing' clientSecret='marker+1' scope='a b';";
     let builder = client_of(&kafka, Listener::SaslSsl).set("sasl.jaas.config", jaas);
-    let builder = builder.oidc_token_endpoint(url).oidc_ca_pem(root.pem());
+    let builder = builder.oidc_token_endpoint(&url).oidc_ca_pem(root.pem());
     round_trip(&kafka, &builder.clone().build().unwrap()).await;
     assert_eq!(*forms.lock().unwrap(), ["grant_type=client_credentials&scope=a%20b"; 2]);
 
     let error = refusal(builder.clone().oidc_client_secret("marker+2")).await;
     assert_eq!(error.kind(), ErrorKind::Authentication);
     assert_says(&error, "401 Unauthorized (invalid_client: billing:<secret>)");
+    for backend in backends() {
+        builder.clone().set("tls.backend", backend).connect().await.unwrap();
+    }
+    #[cfg(feature = "proxy")]
+    {
+        let shop = Workshop::new(&kafka);
+        let (_proxy, port) = super::proxies::tinyproxy(&shop).await;
+        let through = |login| {
+            builder.clone().oidc_proxy_url(format!("http://{login}127.0.0.1:{port}")).connect()
+        };
+        through("app:marker-1@").await.unwrap();
+        assert_says(&through("").await.unwrap_err(), "proxy authorization required");
+    }
     let distrustful = builder.clone().oidc_ca_pem(authority("other").pem());
     assert_says(&refusal(distrustful).await, "https.ca.location");
+    let misnamed = builder.clone().oidc_token_endpoint(url.replace("127.0.0.1", "localhost"));
+    let without_check = |option| {
+        let option = format!(" {option}ssl.endpoint.identification.algorithm='';");
+        misnamed.clone().set("sasl.jaas.config", jaas.replace(';', &option))
+    };
+    without_check("oauth.").connect().await.unwrap();
+    assert_says(&refusal(without_check("")).await, "not valid for name");
     assert_says(
         &builder.oidc_client_id("").build().unwrap_err(),
         "needs sasl.oauthbearer.client.id",

@@ -1,6 +1,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::process::Stdio;
+use std::sync::atomic::{AtomicU16, Ordering};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, SystemTime};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
@@ -12,8 +14,9 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use rustls::ServerConfig;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use support::{Kafka, Listener, RealKafka, within};
+use support::{Kafka, Listener, RealKafka, eventually, within};
 use tokio::net::TcpStream;
+use tokio::process::{Child, Command};
 use tokio_rustls::TlsAcceptor;
 
 /// The values of `tls.backend` that this build has.
@@ -80,6 +83,30 @@ pub(super) fn assert_says(error: &Error, expected: &str) {
     assert!(error.to_string().contains(expected), "expected {expected:?} in: {error}");
 }
 
+/// Has the Java client log in with each file. `NAME=VALUE` sets a system property.
+pub(super) async fn java_logs_in(kafka: &RealKafka, arguments: impl IntoIterator<Item = String>) {
+    let program =
+        concat!(env!("CARGO_MANIFEST_DIR"), "/tests/real/security/Logins.java").to_owned();
+    let arguments = Vec::from_iter([program].into_iter().chain(arguments));
+    kafka.tool(&Vec::from_iter(arguments.iter().map(String::as_str))).await;
+}
+
+/// Below the clusters' ports and the ephemeral ones, so that nothing takes it meanwhile.
+pub(super) fn free_port() -> u16 {
+    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| fastrand::u16(20_000..21_900).into());
+    let mut ports = std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed));
+    ports.find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+}
+
+/// Starts a server, and waits until it listens on `port`. It ends when the child is dropped.
+pub(super) async fn serve(command: &mut Command, port: u16) -> Child {
+    let child = command.stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true).spawn();
+    let child =
+        child.unwrap_or_else(|error| panic!("{command:?}: {error}; scripts/test installs it"));
+    eventually("a server", async || TcpStream::connect(("127.0.0.1", port)).await.is_ok()).await;
+    child
+}
+
 /// A folder in which `openssl` and `keytool` are run. `$K` is the cluster's folder.
 pub(super) struct Workshop {
     folder: tempfile::TempDir,
@@ -91,8 +118,13 @@ impl Workshop {
         Self { folder: tempfile::tempdir().unwrap(), cluster: kafka.dir().into() }
     }
 
+    /// One that is needed before there is a cluster.
+    pub(super) fn alone() -> Self {
+        Self { folder: tempfile::tempdir().unwrap(), cluster: PathBuf::new() }
+    }
+
     pub(super) async fn run(&self, script: &str) {
-        let mut shell = tokio::process::Command::new("sh");
+        let mut shell = Command::new("sh");
         shell.args(["-ec", script]).current_dir(&self.folder).env("K", &self.cluster);
         let output = shell.output().await.unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
@@ -100,6 +132,13 @@ impl Workshop {
 
     pub(super) fn path(&self, name: impl AsRef<Path>) -> PathBuf {
         self.folder.path().join(name)
+    }
+
+    /// Returns the path. Each `@/` in `text` stands for this folder.
+    pub(super) fn write(&self, name: &str, text: &str) -> String {
+        let text = text.replace("@/", &self.path("").to_string_lossy());
+        std::fs::write(self.path(name), text).unwrap();
+        self.path(name).display().to_string()
     }
 
     pub(super) fn text(&self, name: &str) -> String {

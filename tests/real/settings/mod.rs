@@ -8,12 +8,7 @@ use support::RealKafka;
 
 /// What klamm says that it does not support.
 const UNSUPPORTED: &[&str] = &[
-    "sasl.mechanism=GSSAPI",
-    "sasl.mechanisms=GSSAPI",
-    "sasl.oauthbearer.grant.type=urn:ietf:params:oauth:grant-type:jwt-bearer",
-    "sasl.oauthbearer.metadata.authentication.type=azure_imds",
     "sasl.oauthbearer.metadata.authentication.type=aws_iam",
-    "enable.sasl.oauthbearer.unsecure.jwt=true",
     "transaction.two.phase.commit.enable=true",
     "offset.store.method=none",
     "offset.store.method=file",

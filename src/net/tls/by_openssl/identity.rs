@@ -78,6 +78,25 @@ pub(in crate::net::tls) fn unlock(
     }
 }
 
+/// With SHA-256. `None` if the key is not for `algorithm`.
+#[cfg(feature = "oidc")]
+pub(in crate::net::tls) fn sign(
+    key: &PrivateKeyDer<'_>,
+    algorithm: crate::config::AssertionAlgorithm,
+    message: &[u8],
+) -> Option<Vec<u8>> {
+    let key = PKey::private_key_from_der(key.secret_der()).ok()?;
+    let suits = match algorithm {
+        crate::config::AssertionAlgorithm::Rs256 => key.id() == openssl::pkey::Id::RSA,
+        crate::config::AssertionAlgorithm::Es256 => {
+            key.ec_key().ok()?.group().curve_name() == Some(openssl::nid::Nid::X9_62_PRIME256V1)
+        }
+    };
+    let mut signer =
+        openssl::sign::Signer::new(openssl::hash::MessageDigest::sha256(), &key).ok()?;
+    signer.sign_oneshot_to_vec(message).ok().filter(|_| suits)
+}
+
 /// The garbage that a wrong password yields is "unsupported" too, but by the decoders.
 fn is_missing_cipher(error: &openssl::error::Error) -> bool {
     const ERR_LIB_EVP: i32 = 6;

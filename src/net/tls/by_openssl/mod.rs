@@ -10,6 +10,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use identity::Identity;
+#[cfg(feature = "oidc")]
+pub(super) use identity::{sign, unlock};
 use openssl::error::ErrorStack;
 use openssl::provider::Provider;
 use openssl::ssl::{Ssl, SslContext};
