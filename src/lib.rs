@@ -38,6 +38,7 @@
 //! | `rustls-023` | | A `rustls` configuration of your own. |
 //! | `blocking` | | A producer and a consumer for programs without a runtime. |
 //! | `json` | | Keys and values through serde. |
+//! | `schema-registry-converter-6` | | Avro and Protobuf with a schema registry. |
 //! | `serde-1` | | Checkpoints and prepared transactions through serde. |
 //! | `metrics-025` | | Export to a recorder of the `metrics` crate. |
 //! | `opentelemetry-033` | | W3C trace context in record headers. |
@@ -73,6 +74,8 @@ mod net;
 mod processing;
 mod producer;
 mod sasl;
+#[cfg(feature = "schema-registry-converter-6")]
+pub mod schema_registry;
 mod share;
 #[cfg(feature = "testing")]
 pub mod testing;
@@ -104,8 +107,9 @@ pub use processing::Json;
 #[cfg(feature = "opentelemetry-033")]
 pub use processing::TraceHeaders;
 pub use processing::{
-    Backlog, Batches, CaughtUp, Concurrent, Decode, DecodeError, Encode, ExactlyOnce, HandlerError,
-    Order, PartitionStream, PartitionStreams, ProducerSink, RecordStream, ShareConcurrent, Step,
+    Backlog, Batches, CaughtUp, Concurrent, Decode, DecodeError, Decoder, DecodingConsumer, Encode,
+    Encoder, ExactlyOnce, HandlerError, Order, PartitionStream, PartitionStreams, Plain,
+    ProducerSink, RecordPart, RecordStream, ShareConcurrent, Step,
 };
 pub use producer::{
     Delivery, OwnedTransaction, PartitionQuery, Partitioner, PreparedTransaction, Producer,

@@ -346,6 +346,11 @@ impl Consumer {
         records.before(offset)
     }
 
+    /// Makes `record` the next of its partition again, with the exceptions of [`rewind`](Self::rewind).
+    pub(crate) fn rewind_to_record(&mut self, record: &OwnedRecord) {
+        self.rewind_to(&record.position(), record.offset());
+    }
+
     fn rewind_to(&self, from: &Position, offset: i64) {
         let mut state = self.shared.lock();
         if state.assignment().is_current(from) && !from.completion.is_superseded() {

@@ -2,7 +2,9 @@
 
 mod backlog;
 mod batches;
+mod coders;
 mod concurrent;
+mod decoding;
 mod ends;
 mod exactly_once;
 mod handling;
@@ -20,9 +22,13 @@ use tokio::time::Instant;
 
 pub use backlog::{Backlog, CaughtUp};
 pub use batches::Batches;
+pub use coders::{Decoder, Encoder, Plain, RecordPart};
 pub use concurrent::{Concurrent, Order};
+pub use decoding::DecodingConsumer;
 pub use exactly_once::{ExactlyOnce, Step};
 pub use handling::HandlerError;
+#[cfg(feature = "schema-registry-converter-6")]
+pub(crate) use handling::{describe_panic, sources};
 pub use share_pool::ShareConcurrent;
 pub use sink::ProducerSink;
 pub use split::{PartitionStream, PartitionStreams};

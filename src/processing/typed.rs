@@ -13,7 +13,8 @@ use crate::types::TopicPartition;
 
 /// A type that can be a key or a value of [`RecordBuf::encode`](RecordBuf::encode).
 ///
-/// Strings and bytes are written as they are. `()` and `None` are null.
+/// Strings and bytes are written as they are. `()` and `None` are null. For a format that needs
+/// state or has to wait, see [`Encoder`](crate::Encoder).
 pub trait Encode {
     /// The bytes, or `None` for null.
     fn encode(&self) -> Result<Option<Cow<'_, [u8]>>, BoxError>;
@@ -22,7 +23,8 @@ pub trait Encode {
 /// A type that a key or a value can be read as, with [`RecordRef::decode`]. It may borrow from the
 /// record, as `&str` and `&[u8]` do.
 ///
-/// Of the types here only `Option` takes null, and `()`, which takes and ignores anything.
+/// Of the types here only `Option` takes null, and `()`, which takes and ignores anything. For a
+/// format that needs state or has to wait, see [`Decoder`](crate::Decoder).
 ///
 /// ```
 /// struct Cents(i64);
@@ -146,9 +148,9 @@ impl<'a> RecordRef<'a> {
     /// If either cannot be decoded. The consumer is not affected, so you can go on with the next
     /// record.
     pub fn decode<K: Decode<'a>, V: Decode<'a>>(&self) -> Result<(K, V), DecodeError> {
-        let key = K::decode(self.key()).map_err(|it| DecodeError::new(self, "key", it))?;
-        let value = V::decode(self.value()).map_err(|it| DecodeError::new(self, "value", it))?;
-        Ok((key, value))
+        let failure = |part, cause| DecodeError::new(self, Failure::permanent(part, cause));
+        let key = K::decode(self.key()).map_err(|it| failure("key", it))?;
+        Ok((key, V::decode(self.value()).map_err(|it| failure("value", it))?))
     }
 }
 
@@ -171,16 +173,34 @@ impl ShareRecord {
     /// [`ErrorKind::Encoding`], if the key or the value cannot be decoded. Another attempt would
     /// fail too, so you may want to [`reject`](Self::reject) the record.
     pub fn decode<'a, K: Decode<'a>, V: Decode<'a>>(&'a self) -> Result<(K, V), Error> {
-        let failure = |part, cause: BoxError| {
-            let (offset, partition) = (self.offset(), self.topic_partition());
-            Error::new(ErrorKind::Encoding, undecodable(part, offset, partition))
-                .with_partition(partition)
-                .with_offset(offset)
-                .caused_by_boxed(cause)
-        };
+        let failure = |part, cause| undecodable_share_record(self, Failure::permanent(part, cause));
         let key = K::decode(self.key()).map_err(|it| failure("key", it))?;
         Ok((key, V::decode(self.value()).map_err(|it| failure("value", it))?))
     }
+}
+
+/// Why a key or a value could not be converted.
+pub(super) struct Failure {
+    pub(super) part: &'static str,
+    pub(super) cause: BoxError,
+    pub(super) is_retriable: bool,
+}
+
+impl Failure {
+    pub(super) fn permanent(part: &'static str, cause: BoxError) -> Self {
+        Self { part, cause, is_retriable: false }
+    }
+
+    fn into_error(self, message: String) -> Error {
+        let error = Error::new(ErrorKind::Encoding, message).caused_by_boxed(self.cause);
+        if self.is_retriable { error.retriable() } else { error }
+    }
+}
+
+pub(super) fn undecodable_share_record(record: &ShareRecord, failure: Failure) -> Error {
+    let (offset, partition) = (record.offset(), record.topic_partition());
+    let message = undecodable(failure.part, offset, partition);
+    failure.into_error(message).with_partition(partition).with_offset(offset)
 }
 
 fn undecodable(part: &str, offset: i64, partition: &TopicPartition) -> String {
@@ -197,15 +217,20 @@ struct Undecoded {
     position: Position,
     key: Option<Vec<u8>>,
     value: Option<Vec<u8>>,
-    part: &'static str,
-    cause: BoxError,
+    failure: Failure,
 }
 
 impl DecodeError {
     #[cold]
-    fn new(record: &RecordRef<'_>, part: &'static str, cause: BoxError) -> Self {
+    pub(super) fn new(record: &RecordRef<'_>, failure: Failure) -> Self {
         let (key, value) = (record.key().map(Vec::from), record.value().map(Vec::from));
-        Self(Box::new(Undecoded { position: record.position(), key, value, part, cause }))
+        Self(Box::new(Undecoded { position: record.position(), key, value, failure }))
+    }
+
+    /// Whether the record is not at fault, as when a schema registry is down. Decode it again later,
+    /// and do not go past it. Only a [`Decoder`](crate::Decoder) can fail in this way.
+    pub fn is_retriable(&self) -> bool {
+        self.0.failure.is_retriable
     }
 
     /// The record's topic and partition.
@@ -236,7 +261,7 @@ impl DecodeError {
 
 impl fmt::Display for DecodeError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Undecoded { part, cause, .. } = &*self.0;
+        let Failure { part, cause, .. } = &self.0.failure;
         write!(f, "{}: {cause}", undecodable(part, self.offset(), self.topic_partition()))
     }
 }
@@ -250,16 +275,18 @@ impl fmt::Debug for DecodeError {
 
 impl std::error::Error for DecodeError {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        Some(&*self.0.cause)
+        Some(&*self.0.failure.cause)
     }
 }
 
 impl From<DecodeError> for Error {
     fn from(error: DecodeError) -> Self {
-        Self::new(ErrorKind::Encoding, "a record is not of the expected type")
-            .with_partition(error.topic_partition())
-            .with_offset(error.offset())
-            .caused_by(error)
+        let outer = if error.is_retriable() {
+            Self::new(ErrorKind::Encoding, "a record has to wait for its decoder").retriable()
+        } else {
+            Self::new(ErrorKind::Encoding, "a record is not of the expected type")
+        };
+        outer.with_partition(error.topic_partition()).with_offset(error.offset()).caused_by(error)
     }
 }
 
@@ -278,10 +305,12 @@ impl RecordBuf {
     }
 }
 
-fn encoded(part: &str, content: &(impl Encode + ?Sized)) -> Result<Option<Bytes>, Error> {
-    let bytes = content.encode().map_err(|cause| {
-        let message = format!("the {part} of a record cannot be encoded");
-        Error::new(ErrorKind::Encoding, message).caused_by_boxed(cause)
-    })?;
+fn encoded(part: &'static str, content: &(impl Encode + ?Sized)) -> Result<Option<Bytes>, Error> {
+    let bytes = content.encode().map_err(|cause| unencodable(Failure::permanent(part, cause)))?;
     Ok(bytes.map(|bytes| bytes.into_owned().into()))
+}
+
+pub(super) fn unencodable(failure: Failure) -> Error {
+    let message = format!("the {} of a record cannot be encoded", failure.part);
+    failure.into_error(message)
 }

@@ -71,11 +71,13 @@ impl Class {
     }
 }
 
-fn sources<'a>(error: &'a dyn StdError) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
+pub(crate) fn sources<'a>(
+    error: &'a dyn StdError,
+) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
     std::iter::successors(error.source(), |it| (*it).source()).take(MOST_SOURCES)
 }
 
-pub(super) fn describe_panic(panic: &(dyn Any + Send)) -> String {
+pub(crate) fn describe_panic(panic: &(dyn Any + Send)) -> String {
     let owned = panic.downcast_ref::<String>().map(String::as_str);
     match owned.or_else(|| panic.downcast_ref::<&str>().copied()) {
         Some(message) => format!("it panicked: {message}"),

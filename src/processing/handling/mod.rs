@@ -13,6 +13,7 @@ mod worker;
 
 pub(super) use denials::Denials;
 pub use failure::HandlerError;
+pub(crate) use failure::{describe_panic, sources};
 pub(super) use options::{Handling, handling_setters};
 pub(super) use policy::Policy;
 pub(super) use record::Handled;
