@@ -4,6 +4,7 @@
 mod admin;
 mod cluster;
 mod consumer_logs;
+mod decoding;
 mod embedded;
 mod groups;
 #[cfg(feature = "metrics-025")]
@@ -11,6 +12,8 @@ mod monitoring;
 mod producer;
 #[path = "../behaviour/programs.rs"]
 mod programs;
+#[cfg(feature = "schema-registry-converter-6")]
+mod registry;
 mod rig;
 #[cfg(all(feature = "keystores", feature = "scram"))]
 mod security;
