@@ -8,6 +8,7 @@ use std::{fmt, io};
 
 use apache_avro::Schema;
 use apache_avro::reader::datum::GenericDatumReader;
+use apache_avro::schema::Name;
 use apache_avro::types::Value;
 use apache_avro::writer::datum::GenericDatumWriter;
 use bytes::Bytes;
@@ -178,6 +179,10 @@ impl WriterSchema {
         let root = texts.pop().expect("the root is finished last");
         let (root, references) = Schema::parse_str_with_list(&root, texts)
             .map_err(|it| Error::new(ErrorKind::Encoding, "it is not valid Avro").caused_by(it))?;
+        if references.iter().chain([&root]).any(|it| is_endless(it, &[])) {
+            let message = "a record in it always contains itself, so no value can end";
+            return Err(Error::new(ErrorKind::Encoding, message));
+        }
         Ok(Self::new(id, root, references))
     }
 
@@ -229,6 +234,22 @@ fn recurs(schema: &Schema, enclosing: &[&str]) -> bool {
         Schema::Record(record) => {
             let enclosing = [enclosing, &[record.name.name()]].concat();
             record.fields.iter().any(|field| recurs(&field.schema, &enclosing))
+        }
+        _ => false,
+    }
+}
+
+/// Whether a record lies within itself with nothing between that could end the nesting. Reading it
+/// might take no byte, and so never reach the guard in [`Datum`].
+fn is_endless(schema: &Schema, enclosing: &[&Name]) -> bool {
+    match schema {
+        Schema::Ref { name } => enclosing.contains(&name),
+        Schema::Array(array) => is_endless(&array.items, &[]),
+        Schema::Map(map) => is_endless(&map.types, &[]),
+        Schema::Union(union) => union.variants().iter().any(|it| is_endless(it, &[])),
+        Schema::Record(record) => {
+            let enclosing = [enclosing, &[&record.name]].concat();
+            record.fields.iter().any(|field| is_endless(&field.schema, &enclosing))
         }
         _ => false,
     }
@@ -312,6 +333,16 @@ mod tests {
                 {"name": "b", "type": "A"}]}"#,
         );
         assert!(!schema.is_recursive);
+    }
+
+    #[test]
+    fn only_a_record_that_must_contain_itself_is_endless() {
+        let with = |next: &str| {
+            format!(r#"{{"type": "record", "name": "L", "namespace": "n", "fields": [{{"name": "next", "type": {next}}}]}}"#)
+        };
+        let is_so = |text: &str| is_endless(&schema(text).root, &[]);
+        assert!(is_so(&with(r#""L""#)) && is_so(&format!(r#"["null", {}]"#, with(r#""n.L""#))));
+        assert!(!is_so(&with(r#"["null", "L"]"#)) && !is_so(&with(r#"{"type": "array", "items": "L"}"#)));
     }
 
     #[test]
