@@ -168,27 +168,25 @@ impl Setup<'_> {
         Ok((transport, session, versions))
     }
 
-    /// Greets the broker with each of the client's certificates, until one is not declined.
     async fn greet_securely(&mut self) -> Result<Greeted> {
-        let Some(tls) = &self.connector.security.tls else { return self.greet().await };
-        self.phase = "reading the TLS certificates";
-        let mut first_refusal = None;
-        for offer in tls.offers().await {
-            self.tls = Some(offer);
-            let outcome = self.greet().await;
-            let offer = self.tls.as_ref().expect("it was just set");
-            match outcome {
-                Err(error) if offer.was_declined(&error) => {
-                    first_refusal = first_refusal.or(Some(error))
-                }
-                // The refusal of no certificate says less than that of the first.
-                Err(error) if error.kind() == ErrorKind::Authentication => {
-                    return Err(first_refusal.unwrap_or(error));
-                }
-                other => return other.inspect(|_| offer.accepted()),
-            }
+        if let Some(tls) = &self.connector.security.tls {
+            self.phase = "reading the TLS certificates";
+            self.tls = Some(tls.offer().await);
         }
-        Err(first_refusal.expect("there is always an offer"))
+        let error = match self.greet().await {
+            Ok(greeted) => return Ok(greeted),
+            Err(error) => error,
+        };
+        let Some(offer) = self.tls.take() else { return Err(error) };
+        self.tls = offer.after_refusal(&error, self.destination.address.host(), self.dial()).await;
+        if self.tls.is_none() {
+            return Err(error);
+        }
+        // The refusal of no certificate says less than that of the first.
+        let greeted = self.greet().await;
+        greeted.map_err(
+            |second| if second.kind() == ErrorKind::Authentication { error } else { second },
+        )
     }
 
     async fn greet(&mut self) -> Result<Greeted> {

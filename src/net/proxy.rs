@@ -85,6 +85,19 @@ impl Proxy {
         };
         Ok(socket.into_inner())
     }
+
+    /// hyper's errors have private types, and two of them mislead.
+    fn explain(&self, cause: &BoxError) -> String {
+        match cause.to_string() {
+            text if text.contains("user/pass") && self.credentials.is_none() => {
+                "it wants a user and a password".into()
+            }
+            text if text.contains("unsuccessful") => {
+                "it refuses the tunnel; check the password, and that it allows this port".into()
+            }
+            text => text,
+        }
+    }
 }
 
 impl Dialer for Proxy {
@@ -103,7 +116,7 @@ impl Dialer for Proxy {
         Box::pin(async move {
             let socket = self.connect(address, failures).await;
             socket.map_err(|cause| {
-                io::Error::other(format!("the proxy at {}: {cause}", self.address))
+                io::Error::other(format!("the proxy at {}: {}", self.address, self.explain(&cause)))
             })
         })
     }

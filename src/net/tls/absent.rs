@@ -16,7 +16,7 @@ impl Tls {
         Err(crate::Error::needs_feature("security.protocol SSL or SASL_SSL", "tls"))
     }
 
-    pub(super) async fn offers(&self) -> Vec<Offer> {
+    pub(super) async fn offer(&self) -> Offer {
         match *self {}
     }
 }
@@ -32,11 +32,9 @@ impl Offer {
         match *self {}
     }
 
-    pub(super) fn was_declined(&self, _: &Error) -> bool {
+    pub(super) async fn after_refusal(&self, _: &Error, _: &str, _: impl Future) -> Option<Self> {
         match *self {}
     }
-
-    pub(super) fn accepted(&self) {}
 }
 
 pub(super) fn explain(_: &io::Error) -> Option<Error> {

@@ -43,19 +43,16 @@ impl Backend {
         }
     }
 
-    /// There is always one.
-    pub(super) fn offers(&self) -> Vec<Offer> {
+    pub(super) fn offer(&self) -> Offer {
         match self {
-            Self::Rustls(config) => vec![Offer::Rustls(config.clone())],
+            Self::Rustls(config) => Offer::Rustls(config.clone()),
             #[cfg(feature = "openssl")]
-            Self::OpenSsl(context) => context.offers().map(Offer::OpenSsl).collect(),
+            Self::OpenSsl(context) => Offer::OpenSsl(context.offer()),
         }
     }
 }
 
-/// One way to shake hands. rustls needs only one, since it chooses the client's certificate when
-/// the broker names its issuers. OpenSSL's bindings do not show those, so each certificate is an
-/// offer, and the last is to present none.
+/// A way to shake hands.
 pub(in crate::net) enum Offer {
     Rustls(Arc<ClientConfig>),
     #[cfg(feature = "openssl")]
@@ -123,21 +120,29 @@ impl Offer {
         )
     }
 
-    /// Whether `error` says that the broker wants another certificate than this offer's.
+    /// Another offer, if `error` came of a certificate whose issuer the broker does not trust.
+    ///
+    /// rustls chooses when the broker names its issuers. OpenSSL's bindings do not show those, so
+    /// rustls reads them on a connection of its own.
     #[cfg_attr(not(feature = "openssl"), expect(unused_variables))]
-    pub(in crate::net) fn was_declined(&self, error: &Error) -> bool {
+    pub(in crate::net) async fn after_refusal(
+        &self,
+        error: &Error,
+        host: &str,
+        dial: impl Future<Output = Result<Box<dyn Socket>>>,
+    ) -> Option<Self> {
         match self {
-            Self::Rustls(_) => false,
             #[cfg(feature = "openssl")]
-            Self::OpenSsl(offer) => offer.was_declined(error),
-        }
-    }
-
-    /// Notes that a broker has answered over this offer's connection.
-    pub(in crate::net) fn accepted(&self) {
-        #[cfg(feature = "openssl")]
-        if let Self::OpenSsl(offer) = self {
-            offer.accepted();
+            Self::OpenSsl(offer)
+                if offer.has_certificate() && by_openssl::is_about_client_certificate(error) =>
+            {
+                let witness = Arc::<by_rustls::Witness>::default();
+                let probe = Self::Rustls(by_rustls::probe_for_issuers(witness.clone())?);
+                // The broker may well refuse it, but only after it has named them.
+                let _ = probe.connect(host, dial.await.ok()?).await;
+                offer.for_issuers(witness.0.get()?).map(Self::OpenSsl)
+            }
+            _ => None,
         }
     }
 }

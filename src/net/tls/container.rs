@@ -1,5 +1,7 @@
 //! Certificates and keys out of any container. Its format is told by its content.
 
+use der::asn1::AnyRef;
+use der::{Decode, Encode, SliceReader};
 use rustls::pki_types::{CertificateRevocationListDer, PrivateKeyDer};
 
 use super::material::{Identity, Material, Password, Wanted, der_key};
@@ -23,22 +25,30 @@ pub(super) fn parse(source: &Source, store: Password<'_>, wanted: Wanted<'_>) ->
             identities: vec![Identity { key, certificates: Vec::new() }],
             ..Material::default()
         }),
+        // An encrypted key begins with the name of its algorithm.
+        (_, Some([0x30, ..0x80, 6, ..])) => {
+            from_blocks(vec![pem::Pem::new("ENCRYPTED PRIVATE KEY", bytes)], wanted)
+        }
         (_, Some([0x30, ..])) => {
             Ok(Material { certificates: vec![bytes.to_vec().into()], ..Material::default() })
         }
-        _ => from_pem(bytes, wanted),
+        _ => pem_blocks(bytes).and_then(|blocks| from_blocks(blocks, wanted)),
     };
     material.map_err(|error| error.context(&source.origin))
 }
 
-fn from_pem(bytes: &[u8], wanted: Wanted<'_>) -> Result<Material> {
+fn from_blocks(blocks: Vec<pem::Pem>, wanted: Wanted<'_>) -> Result<Material> {
     let (mut certificates, mut key) = (Vec::new(), None);
-    for block in pem_blocks(bytes)? {
+    for block in blocks {
         match (block.tag(), wanted) {
             ("CERTIFICATE" | "X509 CERTIFICATE", _) => {
                 certificates.push(block.into_contents().into())
             }
             (_, Wanted::Certificates) => {}
+            ("TRUSTED CERTIFICATE", _) => {
+                certificates.extend(without_trust_settings(&block).map(Into::into))
+            }
+            (_, Wanted::Chain) => {}
             (tag, _) if !tag.ends_with("PRIVATE KEY") => {}
             _ if key.is_some() => return Err(Error::config("it has more than one key")),
             (tag, Wanted::Identities(password, unlock))
@@ -51,6 +61,11 @@ fn from_pem(bytes: &[u8], wanted: Wanted<'_>) -> Result<Material> {
     }
     let identity = key.map(|key| Identity { key, certificates: certificates.clone() });
     Ok(Material { certificates, identities: Vec::from_iter(identity) })
+}
+
+/// They follow the certificate, and mean nothing for the client's own.
+fn without_trust_settings(block: &pem::Pem) -> Option<Vec<u8>> {
+    AnyRef::decode(&mut SliceReader::new(block.contents()).ok()?).ok()?.to_der().ok()
 }
 
 fn is_locked_the_old_way(key: &pem::Pem) -> bool {

@@ -25,7 +25,10 @@ pub(super) struct Password<'a>(pub(super) &'static str, pub(super) &'a Secret);
 /// What is wanted of a container.
 #[derive(Clone, Copy)]
 pub(super) enum Wanted<'a> {
+    /// Certificates to trust.
     Certificates,
+    /// The certificates of a key that is elsewhere.
+    Chain,
     /// Keys, which may be locked with this password, and their chains.
     Identities(Password<'a>, Unlock),
 }

@@ -66,10 +66,10 @@ impl Tls {
         Ok(Self { backend, reloader: Some(Arc::new(reloader.into())) })
     }
 
-    /// The ways to shake hands with the files of the moment, in the order to try them.
-    pub(super) async fn offers(&self) -> Vec<Offer> {
+    /// The way to shake hands with the files of the moment.
+    pub(super) async fn offer(&self) -> Offer {
         let _ = tokio::time::timeout(Self::RELOAD_PATIENCE, self.reload()).await;
-        lock(&self.backend).offers()
+        lock(&self.backend).offer()
     }
 
     async fn reload(&self) {
@@ -124,5 +124,5 @@ impl Reloader {
 #[cfg(feature = "oidc")]
 pub(super) fn for_token_endpoint(settings: &SecuritySettings) -> Result<Offer> {
     let backend = Backend::new(settings, &Sources::for_token_endpoint(settings)?)?;
-    Ok(backend.offers().swap_remove(0))
+    Ok(backend.offer())
 }

@@ -36,6 +36,8 @@ pub(super) enum Fault {
     BeyondRustls,
     #[cfg(feature = "openssl")]
     AgainstPolicy,
+    #[cfg(feature = "openssl")]
+    IssuerIsNoAuthority,
     Other,
 }
 
@@ -150,6 +152,10 @@ fn advice(fault: Fault) -> String {
             "it is too weak for OpenSSL's security level: issue it again, or lower \
             the level, as with ssl.cipher.suites=DEFAULT:@SECLEVEL=0"
                 .into()
+        }
+        #[cfg(feature = "openssl")]
+        Fault::IssuerIsNoAuthority => {
+            "its issuer lacks CA:TRUE, which keytool adds with -ext bc".into()
         }
         Fault::Other => "issue it again as a server certificate with a subjectAltName".into(),
     }

@@ -155,7 +155,7 @@ impl Sources {
             return Err(key_source.refusal("it has no private key").hint(advice));
         }
         if let Some(source) = chain_source {
-            let chain = container::parse(source, store, Wanted::Certificates)?.certificates;
+            let chain = container::parse(source, store, Wanted::Chain)?.certificates;
             identities.iter_mut().for_each(|identity| identity.certificates.clone_from(&chain));
         }
         let chain_source = chain_source.unwrap_or(key_source);

@@ -48,6 +48,12 @@ const CLIENT_STORES: &str = r#"
     $keytool -keystore several.p12 -genkeypair -keyalg DSA -alias z -dname CN=unusable
     $keytool -importkeystore -srckeystore several.p12 -srcstorepass changeit \
         -destkeystore several.jks -deststoretype JKS
+    $keytool -keystore renewed.p12 -genkeypair -keyalg EC -alias a -dname CN=old -startdate -9d -validity 1
+    $keytool -importkeystore -srckeystore own.p12 -srcstorepass changeit -destkeystore renewed.p12
+    # From the broker's own CA, but only for servers.
+    openssl req -x509 -nodes -subj /CN=misused -CA "$K/ca.pem" -CAkey "$K/ca.key" -keyout misused.pem \
+        -addext basicConstraints=CA:FALSE -addext extendedKeyUsage=serverAuth >>misused.crt
+    cat misused.crt >>misused.pem
 "#;
 
 #[track_caller]
@@ -108,6 +114,7 @@ async fn choice_of_certificate(kafka: &RealKafka, shop: &Workshop, topic: &str) 
     let cases = [
         (Listener::MutualTls, "several.p12"),
         (Listener::MutualTls, "several.jks"),
+        (Listener::MutualTls, "renewed.p12"),
         (Listener::Ssl, "stranger.p12"),
     ];
     for ((listener, store), version) in
@@ -136,6 +143,14 @@ async fn choice_of_certificate(kafka: &RealKafka, shop: &Workshop, topic: &str) 
             assert_eq!(warnings, usize::from(store == "stranger.p12"), "{backend}");
         }
     }
+    // Going on without it would be a change of principal.
+    for backend in backends() {
+        let builder =
+            client_of(kafka, Listener::Ssl).set("bootstrap.servers", by_name(kafka, Listener::Ssl));
+        let builder = shop
+            .configure(builder.set("tls.backend", backend), "ssl.keystore.location=@misused.pem");
+        assert_says(&refusal(builder).await, "client certificate");
+    }
 }
 
 #[tokio::test]
@@ -157,6 +172,8 @@ const FILES: &str = r#"
     cp "$K/ca.pem" "$K/client.pem" "$K/client.key" .
     openssl x509 -in ca.pem -addtrust serverAuth -trustout -out trusted.pem
     openssl x509 -in ca.pem -addreject serverAuth -trustout -out rejected.pem
+    openssl x509 -in client.pem -addtrust clientAuth -trustout -out own-trusted.pem
+    openssl pkcs8 -topk8 -in client.key -passout pass:marker -outform DER -out locked.der
     lock='-in client.key -passout pass:marker'
     openssl rsa $lock -traditional -des3 -out old.key
     openssl pkcs8 -topk8 $lock -v1 PBE-MD5-DES -provider legacy -provider default -out des.key
@@ -183,6 +200,8 @@ async fn what_librdkafka_reads() {
         ("ssl.key.location=@rare.key ssl.key.password=marker", "rare cipher"),
         ("ssl.key.location=@big.key ssl.certificate.location=@big.pem", "P-256 or P-384"),
         ("ssl.cipher.suites=HIGH:!aNULL:!MD5", "cipher string"),
+        ("ssl.cipher.suites=HIGH:-ECDHE-RSA-AES128-GCM-SHA256", "cipher string"),
+        ("ssl.cipher.suites=ECDHE-RSA-AES128-GCM-SHA256:HIGH:!AES128", "cipher string"),
         ("ssl.curves.list=P-384", "ssl.curves.list"),
         ("ssl.sigalgs.list=RSA-PSS+SHA384", "ssl.sigalgs.list"),
         ("ssl.providers=default", "ssl.providers"),
@@ -201,6 +220,19 @@ async fn what_librdkafka_reads() {
 
     let only_12 = "ssl.cipher.suites=TLS_ECDHE_RSA_WITH_AES_128_CBC_SHA256,TLS_NO_SUCH_WITH_SUITE";
     round_trip(&kafka, &client("openssl", only_12).connect().await.unwrap()).await;
+    let for_all = [
+        "ssl.certificate.location=@own-trusted.pem",
+        "ssl.key.location=@locked.der ssl.key.password=marker",
+        "ssl.cipher.suites=ECDHE-RSA-AES256-GCM-SHA384:!aNULL ssl.enabled.protocols=TLSv1.3",
+        "ssl.cipher.suites=TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384,TLS_EMPTY_RENEGOTIATION_INFO_SCSV",
+        "ssl.cipher.suites=TLS_AES_256_GCM_SHA384,TLS_ECDH_RSA_WITH_AES_256_GCM_SHA384",
+    ];
+    for (backend, settings) in backends().flat_map(|it| for_all.map(|settings| (it, settings))) {
+        client(backend, settings)
+            .connect()
+            .await
+            .unwrap_or_else(|it| panic!("{backend}, {settings}: {it}"));
+    }
     let rejected = refusal(client("openssl", "ssl.ca.location=@rejected.pem")).await;
     assert_says(&rejected, "certificate rejected");
     let bad = [

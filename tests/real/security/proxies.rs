@@ -41,6 +41,7 @@ async fn every_connection_goes_through_the_proxy() {
         let refused = ["app:marker-2@", ""].map(|login| through(login).connect());
         for error in futures::future::join_all(refused).await.into_iter().map(Result::unwrap_err) {
             assert_says(&error, &format!("the proxy at 127.0.0.1:{port}: "));
+            assert!(!error.to_string().contains("does not support"), "{error}");
             assert!(
                 error.kind() == ErrorKind::Network && !error.to_string().contains("marker"),
                 "{error}"

@@ -57,19 +57,23 @@ fn limit_ciphers(context: &mut SslContextBuilder, settings: &SecuritySettings) -
     const SETTING: &str = "ssl.cipher.suites";
     let mut versions = Versions::new(settings)?;
     let words = settings.cipher_suites.iter().flat_map(|it| it.split(':'));
+    // Java lists this signal among its suites.
+    let words = words.filter(|word| !word.ends_with("_SCSV"));
     let is_by_iana = |word: &str| word.starts_with("TLS_") && !word.contains('\0');
     let (newest, older): (Vec<&str>, Vec<&str>) =
         words.partition(|word| is_by_iana(word) && !word.contains("_WITH_"));
+    let are_all_by_iana = older.iter().all(|word| is_by_iana(word));
+    let own_name = |word| if is_by_iana(word) { openssl::ssl::cipher_name(word) } else { word };
+    let known =
+        Vec::from_iter(older.iter().copied().map(own_name).filter(|name| *name != "(NONE)"));
     if !newest.is_empty() {
         apply(SETTING, &newest.join(":"), |it| context.set_ciphersuites(it))?;
-        versions.tls12 &= !older.is_empty();
+        versions.tls12 &= !known.is_empty();
     }
-    if !older.is_empty() {
-        versions.tls13 &= !newest.is_empty() || !older.iter().all(|word| is_by_iana(word));
-        let own_name = |word| if is_by_iana(word) { openssl::ssl::cipher_name(word) } else { word };
-        let names = older.into_iter().map(own_name).filter(|name| *name != "(NONE)");
+    if !known.is_empty() || newest.is_empty() && !older.is_empty() {
+        versions.tls13 &= !newest.is_empty() || !are_all_by_iana;
         // Strings such as ALL include suites in which a server shows no certificate.
-        let list = Vec::from_iter(names.chain(["!aNULL", "!eNULL"])).join(":");
+        let list = Vec::from_iter(known.into_iter().chain(["!aNULL", "!eNULL"])).join(":");
         apply(SETTING, &list, |it| context.set_cipher_list(it))?;
     }
     if !versions.tls12 && !versions.tls13 {

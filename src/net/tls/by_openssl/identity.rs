@@ -1,12 +1,11 @@
 //! The client's keys and their chains, as OpenSSL takes them.
 
-use openssl::asn1::Asn1Time;
 use openssl::error::ErrorStack;
-use openssl::pkey::{PKey, Private};
+use openssl::pkey::{Id, PKey, Private};
 use openssl::provider::Provider;
 use openssl::ssl::{Ssl, SslContext};
 use openssl::x509::X509;
-use rustls::pki_types::PrivateKeyDer;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use super::refusal::Reason;
 use crate::error::{Error, Result};
@@ -17,6 +16,7 @@ pub(super) struct Identity {
     key: PKey<Private>,
     leaf: X509,
     issuers: Vec<X509>,
+    pub(super) chain: Vec<CertificateDer<'static>>,
 }
 
 impl Identity {
@@ -35,7 +35,7 @@ impl Identity {
             |certificate: &X509| certificate.public_key().is_ok_and(|it| it.public_eq(&key));
         let leaf = issuers
             .remove(issuers.iter().position(is_for_key).ok_or(Unusable::NoCertificateForKey)?);
-        let identity = Self { key, leaf, issuers };
+        let identity = Self { key, leaf, issuers, chain: given.certificates };
         // This is where the security level applies.
         Ssl::new(context).and_then(|mut ssl| identity.present_in(&mut ssl)).map_err(refused)?;
         Ok(identity)
@@ -47,9 +47,8 @@ impl Identity {
         self.issuers.iter().try_for_each(|issuer| ssl.add_chain_cert(issuer.clone()))
     }
 
-    pub(super) fn is_current(&self) -> bool {
-        Asn1Time::days_from_now(0)
-            .is_ok_and(|now| self.leaf.not_before() <= now && self.leaf.not_after() > now)
+    pub(super) fn is_rsa(&self) -> bool {
+        matches!(self.key.id(), Id::RSA | Id::RSA_PSS)
     }
 }
 

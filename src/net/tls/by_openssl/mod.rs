@@ -15,15 +15,16 @@ pub(super) use identity::{sign, unlock};
 use openssl::error::ErrorStack;
 use openssl::provider::Provider;
 use openssl::ssl::{Ssl, SslContext};
-pub(super) use refusal::classify;
+pub(super) use refusal::{classify, is_about_client_certificate};
 use rustls::pki_types::ServerName;
 use tokio::io::BufWriter;
 use tokio_openssl::SslStream;
 
+use super::by_rustls::Issuers;
 use super::refusal::warn_of_no_certificate;
 use super::sources::Sources;
 use crate::config::SecuritySettings;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::net::Socket;
 use crate::util::KIB;
 
@@ -35,7 +36,7 @@ pub(in crate::net) struct Context {
     ssl: SslContext,
     checks_name: bool,
     identities: Vec<Identity>,
-    /// The identity that a broker accepted last.
+    /// The identity that a broker asked for last.
     preferred: AtomicUsize,
     has_warned: AtomicBool,
     _providers: Vec<Provider>,
@@ -45,9 +46,12 @@ impl Context {
     pub(super) fn new(settings: &SecuritySettings, sources: &Sources) -> Result<Self> {
         let providers = context::load_providers(settings)?;
         let ssl = context::build(settings, sources)?;
+        let mut identities =
+            sources.identities(settings, identity::unlock, |it| Identity::new(it, &ssl))?;
+        // Java goes by the broker's order of algorithms, in which RSA comes last.
+        identities.sort_by_key(Identity::is_rsa);
         Ok(Self {
-            identities: sources
-                .identities(settings, identity::unlock, |it| Identity::new(it, &ssl))?,
+            identities,
             ssl,
             checks_name: settings.verify_hostname.0,
             preferred: 0.into(),
@@ -56,10 +60,9 @@ impl Context {
         })
     }
 
-    pub(super) fn offers(self: &Arc<Self>) -> impl Iterator<Item = Offer> {
-        let first = self.preferred.load(Relaxed);
-        let in_turn = (first..self.identities.len()).chain(0..first);
-        in_turn.map(Some).chain([None]).map(|identity| Offer { context: self.clone(), identity })
+    pub(super) fn offer(self: &Arc<Self>) -> Offer {
+        let identity = Some(self.preferred.load(Relaxed)).filter(|_| !self.identities.is_empty());
+        Offer { context: self.clone(), identity }
     }
 }
 
@@ -100,18 +103,23 @@ impl Offer {
         Ok(ssl)
     }
 
-    /// One that has expired stays the client's own, or its renewal would be a change of principal.
-    pub(super) fn was_declined(&self, error: &Error) -> bool {
-        refusal::is_about_client_certificate(error)
-            && self.identity().is_none_or(Identity::is_current)
+    pub(super) fn has_certificate(&self) -> bool {
+        self.identity.is_some()
     }
 
-    pub(super) fn accepted(&self) {
-        let context = &self.context;
-        match self.identity {
+    /// What to present to a broker that trusts `issuers`, unless it is what this offer does. A
+    /// certificate that is refused for another reason stays, or the client would change principal.
+    pub(super) fn for_issuers(&self, issuers: &Issuers) -> Option<Self> {
+        if issuers.admit(&self.identity()?.chain) {
+            return None;
+        }
+        let context = self.context.clone();
+        let identity = context.identities.iter().position(|it| issuers.admit(&it.chain));
+        match identity {
             Some(index) => context.preferred.store(index, Relaxed),
-            None if context.identities.is_empty() || context.has_warned.swap(true, Relaxed) => {}
+            None if context.has_warned.swap(true, Relaxed) => {}
             None => warn_of_no_certificate(),
         }
+        Some(Self { context, identity })
     }
 }

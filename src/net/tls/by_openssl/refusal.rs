@@ -61,7 +61,7 @@ pub(in crate::net::tls) fn classify(cause: &(dyn std::error::Error + 'static)) -
     }
 }
 
-pub(super) fn is_about_client_certificate(error: &Error) -> bool {
+pub(in crate::net::tls) fn is_about_client_certificate(error: &Error) -> bool {
     let reason = std::error::Error::source(error).and_then(|cause| cause.downcast_ref());
     reason.and_then(Reason::alert).is_some_and(refusal::is_about_client_certificate)
 }
@@ -73,6 +73,7 @@ fn fault(result: X509VerifyResult) -> Fault {
         3 | 8 | 11 | 12 => Fault::NoRevocationList,
         9 | 10 => Fault::Dates,
         23 => Fault::Revoked,
+        24 | 79 => Fault::IssuerIsNoAuthority,
         62 | 64 => Fault::OtherName,
         66..=68 => Fault::AgainstPolicy,
         _ => Fault::Other,

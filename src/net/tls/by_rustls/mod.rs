@@ -3,19 +3,22 @@
 mod chooser;
 mod ec_key;
 mod refusal;
+mod suites;
 mod verifier;
 mod x509;
 
 use std::sync::Arc;
 
 use chooser::Chooser;
+#[cfg(feature = "openssl")]
+pub(super) use chooser::{Issuers, Witness};
 pub(super) use refusal::classify;
 use rustls::client::WebPkiServerVerifier;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
 use rustls::sign::CertifiedKey;
 use rustls::version::{TLS12, TLS13};
-use rustls::{ClientConfig, RootCertStore, SignatureScheme, SupportedCipherSuite};
+use rustls::{ClientConfig, RootCertStore, SignatureScheme};
 use verifier::Verifier;
 
 use super::container;
@@ -31,7 +34,7 @@ pub(super) fn config(settings: &SecuritySettings, sources: &Sources) -> Result<A
         let error = Error::new(ErrorKind::Unsupported, format!("rustls has no {setting}"));
         return Err(error.hint(ONLY_OPENSSL));
     }
-    let provider = Arc::new(with_listed_suites(provider(*settings.tls_backend)?, settings)?);
+    let provider = Arc::new(suites::only_listed(provider(*settings.tls_backend)?, settings)?);
     let verifier = verifier(settings, sources, &provider)?;
     let keys =
         sources.identities(settings, container::unlock, |it| certified_key(it, &provider))?;
@@ -62,6 +65,20 @@ pub(super) fn probe_for_p521(config: &ClientConfig) -> Option<Arc<ClientConfig>>
     Some(builder.with_no_client_auth().into())
 }
 
+/// A configuration that shows `witness` whom a server trusts, if the build has a provider. It checks
+/// nothing, so its connections are for nothing else.
+#[cfg(feature = "openssl")]
+pub(super) fn probe_for_issuers(witness: Arc<Witness>) -> Option<Arc<ClientConfig>> {
+    let provider = Arc::new(provider(TlsBackend::Rustls).ok()?);
+    let mut schemes = provider.signature_verification_algorithms.supported_schemes();
+    schemes.push(SignatureScheme::ECDSA_NISTP521_SHA512);
+    let builder =
+        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions().ok()?;
+    let builder =
+        builder.dangerous().with_custom_certificate_verifier(Arc::new(Verifier::Nothing(schemes)));
+    Some(builder.with_client_cert_resolver(witness).into())
+}
+
 /// Never the process's default provider, which is the program's to choose.
 pub(super) fn provider(backend: TlsBackend) -> Result<CryptoProvider> {
     #[cfg(feature = "tls")]
@@ -73,40 +90,10 @@ pub(super) fn provider(backend: TlsBackend) -> Result<CryptoProvider> {
     if matches!(backend, TlsBackend::Rustls | TlsBackend::AwsLcRs) {
         return Ok(rustls::crypto::aws_lc_rs::default_provider());
     }
-    Err(Error::needs_feature("tls.backend=aws-lc-rs", "aws-lc-rs"))
-}
-
-fn with_listed_suites(
-    mut provider: CryptoProvider,
-    settings: &SecuritySettings,
-) -> Result<CryptoProvider> {
-    let listed: Vec<_> = settings.cipher_suites.iter().flat_map(|it| it.split(':')).collect();
-    if listed.is_empty() {
-        return Ok(provider);
-    }
-    let name =
-        |suite: &SupportedCipherSuite| format!("{:?}", suite.suite()).replace("TLS13", "TLS");
-    let all: Vec<_> = provider.cipher_suites.iter().map(name).collect();
-    // What is left of a name once the ways in which IANA and OpenSSL differ are taken out.
-    let essence = |name: &str| {
-        let name = name.to_ascii_uppercase().replace("POLY1305_SHA256", "POLY1305");
-        name.replace("TLS", "").replace("WITH", "").replace(['-', '_'], "")
-    };
-    provider
-        .cipher_suites
-        .retain(|suite| listed.iter().any(|it| essence(it) == essence(&name(suite))));
-    if !provider.cipher_suites.is_empty() {
-        return Ok(provider);
-    }
-    let is_name =
-        |word: &&str| word.matches(['-', '_']).count() > 0 && !word.contains(['!', '+', '@']);
-    let problem = match listed.iter().all(is_name) {
-        true => format!("ssl.cipher.suites names none of {}", all.join(", ")),
-        false => {
-            "ssl.cipher.suites is an OpenSSL cipher string, and rustls takes only names".into()
-        }
-    };
-    Err(Error::config(problem).hint(ONLY_OPENSSL))
+    Err(match backend {
+        TlsBackend::AwsLcRs => Error::needs_feature("tls.backend=aws-lc-rs", "aws-lc-rs"),
+        _ => Error::needs_feature("tls.backend=rustls", "tls").hint("or set tls.backend=openssl"),
+    })
 }
 
 fn verifier(
@@ -129,7 +116,9 @@ fn verifier(
             .only_check_end_entity_revocation();
     }
     let chain = chain.build().map_err(|cause| match &sources.revocations {
-        Some(source) => source.refusal(cause),
+        Some(source) => {
+            source.refusal(cause).hint(format_args!("if it is in version 1, {ONLY_OPENSSL}"))
+        }
         None => Error::config("there is no usable certificate to trust").caused_by(cause),
     })?;
     let pinned = if sources.trusted.is_empty() { Vec::new() } else { trusted };

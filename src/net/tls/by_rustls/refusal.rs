@@ -21,7 +21,10 @@ pub(in crate::net::tls) fn classify(error: &Error) -> Option<Refusal> {
 fn fault(problem: &CertificateError) -> (Fault, Option<&'static str>) {
     use CertificateError::*;
     match problem {
-        UnknownIssuer | BadSignature => (Fault::Untrusted, None),
+        UnknownIssuer => (Fault::Untrusted, None),
+        BadSignature => {
+            (Fault::Untrusted, Some("a signature is wrong, or by an RSA key of under 2048 bits"))
+        }
         NotValidForNameContext { presented, .. } if presented.is_empty() => {
             (Fault::OnlyCommonName, Some("it has no subjectAltName, which rustls needs"))
         }
@@ -44,6 +47,9 @@ fn fault(problem: &CertificateError) -> (Fault, Option<&'static str>) {
                 Fault::BeyondRustls,
                 Some("it is an X.509 version 1 certificate, which rustls cannot read"),
             ),
+            Some(webpki::Error::UnsupportedCriticalExtension) => {
+                (Fault::BeyondRustls, Some("it has a critical extension that rustls does not know"))
+            }
             _ => (Fault::Other, None),
         },
     }
