@@ -1,9 +1,13 @@
 //! Whose credentials sign, by the options of MSK's login module.
 
 use aws_config::default_provider::credentials::DefaultCredentialsChain;
+use aws_config::default_provider::use_fips::use_fips_provider;
+use aws_config::environment::EnvironmentVariableCredentialsProvider;
+use aws_config::meta::credentials::CredentialsProviderChain;
 use aws_config::profile::ProfileFileCredentialsProvider;
 use aws_config::provider_config::ProviderConfig;
 use aws_config::sts::AssumeRoleProvider;
+use aws_config::web_identity_token::WebIdentityTokenCredentialsProvider;
 use aws_config::{BehaviorVersion, Region};
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::error::CredentialsError;
@@ -21,9 +25,8 @@ impl Identity<'_> {
     pub(crate) async fn credentials(&self) -> Result<Credentials, BoxError> {
         let role = self.options.get("awsRoleArn");
         if let Some(name) = self.options.get("awsProfileName") {
-            let config = ProviderConfig::default().with_region(Some(self.region.clone()));
             let profile = ProfileFileCredentialsProvider::builder()
-                .configure(&config)
+                .configure(&self.config().await)
                 .profile_name(name)
                 .build();
             let may_fall_back = role.is_some()
@@ -58,8 +61,24 @@ impl Identity<'_> {
         }
     }
 
-    async fn default_chain(&self) -> DefaultCredentialsChain {
-        DefaultCredentialsChain::builder().region(self.region.clone()).build().await
+    async fn config(&self) -> ProviderConfig {
+        let config = ProviderConfig::default().with_region(Some(self.region.clone()));
+        let uses_fips = use_fips_provider(&config).await;
+        config.with_use_fips(uses_fips)
+    }
+
+    /// In Java's order, which has web identity before the default profile.
+    async fn default_chain(&self) -> CredentialsProviderChain {
+        let config = self.config().await;
+        let web_identity =
+            WebIdentityTokenCredentialsProvider::builder().configure(&config).build();
+        let rest = DefaultCredentialsChain::builder().configure(config).region(self.region.clone());
+        CredentialsProviderChain::first_try(
+            "Environment",
+            EnvironmentVariableCredentialsProvider::new(),
+        )
+        .or_else("WebIdentityToken", web_identity)
+        .or_else("Default", rest.build().await)
     }
 
     async fn assume(&self, role: &str) -> Result<Credentials, CredentialsError> {

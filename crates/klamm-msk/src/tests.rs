@@ -17,6 +17,8 @@ use super::*;
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
+const MARK: &str = "KLAMM_MSK_TEST_IS_ISOLATED";
+
 /// With nothing of this machine's AWS configuration.
 fn isolated(program: impl AsRef<std::ffi::OsStr>, home: &tempfile::TempDir) -> Command {
     let mut command = Command::new(program);
@@ -90,7 +92,9 @@ fn mock_sts() -> String {
             let mut form = vec![0; after("content-length: ").parse().unwrap()];
             socket.read_exact(&mut form).unwrap();
             let form = BTreeMap::from_iter(url::form_urlencoded::parse(&form).into_owned());
-            let scope = Vec::from_iter(after("Credential=").split('/'));
+            let action = &form["Action"];
+            let signer = if action == "AssumeRole" { after("Credential=") } else { "WEB//" };
+            let scope = Vec::from_iter(signer.split('/'));
             let role = form["RoleArn"].rsplit('/').next().unwrap();
             let external = form.get("ExternalId").map_or("", String::as_str);
             let id = [scope[0], scope[2], role, &form["RoleSessionName"], external].join(",");
@@ -100,9 +104,9 @@ fn mock_sts() -> String {
             let (status, body) = match role {
                 "denied" => (403, "<ErrorResponse><Error><Code>AccessDenied</Code><Message>not allowed</Message></Error></ErrorResponse>".into()),
                 _ => (200, format!(
-                    "<AssumeRoleResponse><AssumeRoleResult><Credentials><AccessKeyId>{id}</AccessKeyId>\
+                    "<{action}Response><{action}Result><Credentials><AccessKeyId>{id}</AccessKeyId>\
                      <SecretAccessKey>marker</SecretAccessKey><SessionToken>t</SessionToken>\
-                     <Expiration>{expiry}</Expiration></Credentials></AssumeRoleResult></AssumeRoleResponse>"
+                     <Expiration>{expiry}</Expiration></Credentials></{action}Result></{action}Response>"
                 )),
             };
             let head = format!(
@@ -116,6 +120,9 @@ fn mock_sts() -> String {
 }
 
 const PROFILES: &str = "
+[default]
+aws_access_key_id = DEFAULT
+aws_secret_access_key = marker
 [profile staging]
 aws_access_key_id = STAGING
 aws_secret_access_key = marker
@@ -138,7 +145,6 @@ fn client(servers: &str, options: &str) -> ClientBuilder {
 /// AWS's crates read the environment, so the test runs itself again in one that it has made.
 #[tokio::test]
 async fn options_choose_the_identity_as_in_java() {
-    const MARK: &str = "KLAMM_MSK_TEST_IS_ISOLATED";
     if std::env::var_os(MARK).is_some() {
         return check_identities().await;
     }
@@ -152,6 +158,25 @@ async fn options_choose_the_identity_as_in_java() {
         ("AWS_REGION", "us-east-2"),
         ("AWS_ACCESS_KEY_ID", "ENV"),
         ("AWS_SECRET_ACCESS_KEY", "marker"),
+    ]);
+    assert!(output(&mut test).contains("1 passed"));
+}
+
+#[tokio::test]
+async fn web_identity_comes_before_the_default_profile() {
+    if std::env::var_os(MARK).is_some() {
+        let (token, _) = token(&client("localhost", "").login_options()).await.unwrap();
+        return assert!(parts(&token)["X-Amz-Credential"].starts_with("WEB,,pod,"));
+    }
+    let home = tempfile::tempdir().unwrap();
+    std::fs::write(home.path().join("AWS_CONFIG_FILE"), PROFILES).unwrap();
+    std::fs::write(home.path().join("token"), "made-up").unwrap();
+    let mut test = isolated(std::env::current_exe().unwrap(), &home);
+    test.arg("web_identity_comes_before").env(MARK, "1").env("AWS_ENDPOINT_URL", mock_sts());
+    test.env("AWS_WEB_IDENTITY_TOKEN_FILE", home.path().join("token"));
+    test.envs([
+        ("AWS_REGION", "us-east-2"),
+        ("AWS_ROLE_ARN", "arn:aws:iam::123456789012:role/pod"),
     ]);
     assert!(output(&mut test).contains("1 passed"));
 }
