@@ -136,7 +136,7 @@ pub(super) const FOREIGN: &[Foreign] = &[
     refuse("security.providers ssl.provider ssl.secure.random.implementation ssl.engine.*", TLS),
     skip("sasl.kerberos.ticket.renew.*", "tickets are renewed at 80% of their life"),
     skip(
-        "sasl.kerberos.principal.to.local.rules sasl.kerberos.domain.name",
+        "sasl.kerberos.principal.to.local.rules sasl.kerberos.domain.name sasl.kerberos.realm",
         "the system's Kerberos library names the brokers",
     ),
     only(

@@ -54,7 +54,8 @@ pub(super) const SKIPPED: &str = "debug storeKey useTicketCache doNotPrompt refr
     client renewTicket useFirstPass tryFirstPass storePass clearPass oauth.access.token.is.jwt \
     oauth.tokens.not.jwt oauth.max.token.expiry.seconds oauth.username.* oauth.fallback.* oauth.force.* \
     oauth.connect.timeout.seconds oauth.read.timeout.seconds oauth.http.* oauth.config.id \
-    oauth.enable.metrics oauth.include.accept.header awsDebugCreds awsMaxRetries \
+    oauth.jwks.* oauth.valid.* oauth.check.* oauth.groups.* oauth.introspection.* oauth.userinfo.* \
+    oauth.custom.claim.check oauth.fail.fast oauth.enable.metrics oauth.include.accept.header awsDebugCreds awsMaxRetries \
     awsMaxBackOffTimeMs awsMskRegionProvider";
 
 pub(super) fn is_option(name: &str) -> bool {
@@ -140,6 +141,8 @@ impl Jaas {
             self.extensions.push((extension.into(), value));
         } else if is_kept(name) {
             self.options.insert(name.into(), value.into());
+        } else if name.starts_with("user_") {
+            // A broker's list of users, whose line clients often copy. Their names stay out of logs.
         } else if is_in(SKIPPED, name) {
             tracing::info!(
                 "skipping the option {name} in sasl.jaas.config: it changes nothing here"

@@ -121,6 +121,7 @@ impl Settings {
 
     pub(crate) fn given(&self, token_provider: Option<TokenProvider>) -> Given {
         let (security, login) = (&self.security, &self.login);
+        let is_on = |option| login.option(option).is_some_and(|it| it.eq_ignore_ascii_case("true"));
         Given {
             username: security.sasl_username.to_string(),
             password: Secret::clone(&security.sasl_password),
@@ -134,9 +135,8 @@ impl Settings {
                 principal: security.kerberos_principal.non_empty().map(Into::into),
                 keytab: security.kerberos_keytab.non_empty().map(Into::into),
                 kinit: Secret::clone(&security.kerberos_kinit),
-                renews_ticket: login
-                    .option("renewTGT")
-                    .is_some_and(|it| it.eq_ignore_ascii_case("true")),
+                uses_keytab: is_on("useKeyTab"),
+                renews_ticket: is_on("renewTGT"),
                 ticket_cache: login.option("ticketCache").map(Into::into),
                 pause: *security.kerberos_relogin_pause,
             },

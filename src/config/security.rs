@@ -138,8 +138,8 @@ macro_rules! security_settings {
             kerberos_keytab: PathBuf = "", ["sasl.kerberos.keytab"];
             /// The path of `kinit`, or a shell command that gets a ticket in its place.
             kerberos_kinit: Secret = "", ["sasl.kerberos.kinit.cmd"];
-            /// The longest wait after a ticket could not be renewed. With zero, one is only got
-            /// when a login finds none.
+            /// The wait after `kinit` was refused, of at least 10 seconds. With zero, `kinit` only
+            /// runs when a login finds no valid ticket.
             kerberos_relogin_pause: Duration = "60000", ["sasl.kerberos.min.time.before.relogin"], 0..=MAX;
         }
     };
@@ -216,7 +216,10 @@ impl SecuritySettings {
         mechanism: SaslMechanism,
         has_provider: bool,
     ) -> Option<&'static str> {
-        let password = self.password_option().filter(|_| !mechanism.takes_a_password());
+        let is_for_kinit = mechanism == SaslMechanism::Gssapi
+            && self.kerberos_kinit.expose().contains("%{sasl.password}");
+        let password =
+            self.password_option().filter(|_| !mechanism.takes_a_password() && !is_for_kinit);
         password.or(self.oidc_option().filter(|_| has_provider || !mechanism.takes_tokens()))
     }
 
@@ -229,6 +232,19 @@ impl SecuritySettings {
             self.tls_material().or(self.tls_option()).or(self.openssl_option()).or(own_config);
         let for_sasl = self.password_option().or(self.oidc_option()).or(first_of([
             ("sasl.oauthbearer.extensions", !self.sasl_extensions.is_empty()),
+            ("enable.sasl.oauthbearer.unsecure.jwt", *self.unsigned_tokens),
+            ("sasl.oauthbearer.assertion.file", self.assertion_file.non_empty().is_some()),
+            (
+                "sasl.oauthbearer.assertion.private.key.file",
+                self.assertion_key_location.non_empty().is_some(),
+            ),
+            (
+                "sasl.oauthbearer.assertion.private.key.pem",
+                self.assertion_key_pem.non_empty().is_some(),
+            ),
+            ("sasl.kerberos.principal", self.kerberos_principal.non_empty().is_some()),
+            ("sasl.kerberos.keytab", self.kerberos_keytab.non_empty().is_some()),
+            ("sasl.kerberos.kinit.cmd", self.kerberos_kinit.non_empty().is_some()),
             ("token_provider", has_provider),
             ("sasl.mechanism", self.sasl_mechanism.given().is_some()),
         ]));
@@ -248,7 +264,8 @@ impl SecuritySettings {
     }
 
     pub(super) fn names_kerberos(&self) -> bool {
-        self.kerberos_service_name.given().is_some()
+        // Files for passwords often have a stray service name.
+        self.kerberos_service_name.given().is_some() && self.password_option().is_none()
             || self.kerberos_principal.non_empty().is_some()
             || self.kerberos_keytab.non_empty().is_some()
     }

@@ -33,10 +33,12 @@ pub(crate) struct KerberosLogin {
     pub(crate) keytab: Option<PathBuf>,
     /// Java's path of the program, or librdkafka's shell command.
     pub(crate) kinit: Secret,
+    /// Java's `useKeyTab`, which needs no path for the system's keytab.
+    pub(crate) uses_keytab: bool,
     /// Java's `renewTGT`.
     pub(crate) renews_ticket: bool,
     pub(crate) ticket_cache: Option<String>,
-    /// After a renewal that failed. Zero turns renewals ahead of time off.
+    /// After a `kinit` that failed. With zero, it only runs when a login needs it.
     pub(crate) pause: Duration,
 }
 

@@ -80,6 +80,8 @@ impl Tokens {
     /// An old token with less time left would not survive the login.
     const USELESS: Duration = Duration::from_millis(200);
     const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
+    /// An endpoint that refuses a password often enough locks its account.
+    const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(10);
 
     pub(super) fn new(provider: TokenProvider, timeout: Duration, extensions: Extensions) -> Self {
         Self { provider, timeout, extensions, state: Arc::default(), request: Mutex::default() }
@@ -107,7 +109,12 @@ impl Tokens {
     /// Joins the request that is under way, or makes one.
     async fn ask(&self) -> Result<Lease> {
         if let Some((error, at)) = &lock(&self.state).failure
-            && at.elapsed() < Self::PAUSE_AFTER_FAILURE
+            && at.elapsed()
+                < if error.is_retriable() {
+                    Self::PAUSE_AFTER_FAILURE
+                } else {
+                    Self::PAUSE_AFTER_REFUSAL
+                }
         {
             return Err(error.clone());
         }
@@ -206,6 +213,22 @@ mod tests {
         }
         sleep(5 * SECOND).await;
         assert!(tokens.get().await.unwrap().obtained_at > old);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_refusal_is_not_provoked_again_at_once() {
+        let calls = Arc::new(AtomicUsize::new(0));
+        let counter = calls.clone();
+        let provider = TokenProvider(Arc::new(move || {
+            counter.fetch_add(1, Relaxed);
+            async { Err(Error::new(ErrorKind::Authentication, "refused")) }.boxed()
+        }));
+        let tokens = Tokens::new(provider, SECOND, Extensions::new());
+        for _ in 0..15 {
+            assert!(tokens.get().await.is_err());
+            sleep(SECOND).await;
+        }
+        assert_eq!(calls.load(Relaxed), 2);
     }
 
     #[tokio::test(start_paused = true)]

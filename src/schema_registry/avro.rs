@@ -338,11 +338,16 @@ mod tests {
     #[test]
     fn only_a_record_that_must_contain_itself_is_endless() {
         let with = |next: &str| {
-            format!(r#"{{"type": "record", "name": "L", "namespace": "n", "fields": [{{"name": "next", "type": {next}}}]}}"#)
+            format!(
+                r#"{{"type": "record", "name": "L", "namespace": "n", "fields": [{{"name": "next", "type": {next}}}]}}"#
+            )
         };
         let is_so = |text: &str| is_endless(&schema(text).root, &[]);
         assert!(is_so(&with(r#""L""#)) && is_so(&format!(r#"["null", {}]"#, with(r#""n.L""#))));
-        assert!(!is_so(&with(r#"["null", "L"]"#)) && !is_so(&with(r#"{"type": "array", "items": "L"}"#)));
+        assert!(
+            !is_so(&with(r#"["null", "L"]"#))
+                && !is_so(&with(r#"{"type": "array", "items": "L"}"#))
+        );
     }
 
     #[test]

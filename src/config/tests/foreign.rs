@@ -131,6 +131,13 @@ fn the_iam_file_of_amazon_msk_asks_for_a_token_provider() {
 }
 
 #[test]
+fn a_brokers_login_module_can_be_copied() {
+    let copied = "sasl.kerberos.realm=A\nsasl.jaas.config=PlainLoginModule required username=a \
+                  password=b user_a=b oauth.jwks.endpoint.uri=c;";
+    assert_eq!(read(copied).unwrap().given(None).username, "a");
+}
+
+#[test]
 fn kerberos_is_implied_by_its_settings_in_either_spelling() {
     let java = r#"sasl.jaas.config=com.sun.security.auth.module.Krb5LoginModule required \
         useKeyTab=true storeKey=true keyTab="/etc/app.keytab" principal="app@EXAMPLE.COM";"#;
@@ -238,6 +245,16 @@ fn credentials_are_complete_and_never_fall_back_to_plaintext() {
         ("ssl.enabled.protocols=TLSv1.3", "unless security.protocol is SSL or"),
         ("ssl.endpoint.identification.algorithm=https", "unless security.protocol is SSL or"),
         ("sasl.oauthbearer.client.secret=a", "unless security.protocol is SASL_SSL or"),
+        ("sasl.kerberos.keytab=a", "unless security.protocol is SASL_SSL or"),
+        (
+            "sasl.oauthbearer.assertion.private.key.file=a",
+            "unless security.protocol is SASL_SSL or",
+        ),
+        ("enable.sasl.oauthbearer.unsecure.jwt=true", "unless security.protocol is SASL_SSL or"),
+        (
+            "security.protocol=SASL_SSL\nsasl.username=a\nsasl.kerberos.service.name=kafka",
+            "needs sasl.mechanism",
+        ),
         ("bootstrap.servers=a:1, ssl://b:2", "has no effect: set security.protocol"),
         ("metadata.broker.list=SASL_PLAINTEXT://a:1", "has no effect: set security.protocol"),
         (

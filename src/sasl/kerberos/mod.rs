@@ -17,10 +17,7 @@ pub(super) fn credentials(given: Given) -> Result<Box<dyn Credentials>> {
     if given.token_provider.is_some() {
         return Err(Error::config("token_provider needs sasl.mechanism=OAUTHBEARER"));
     }
-    Ok(Box::new(Kerberos {
-        tickets: Tickets::new(given.kerberos)?.into(),
-        renewals: OnceLock::new(),
-    }))
+    Ok(Box::new(Kerberos { tickets: Tickets::new(given)?.into(), renewals: OnceLock::new() }))
 }
 
 struct Kerberos {
@@ -37,12 +34,18 @@ impl Credentials for Kerberos {
                 let renewals = LogScope::current().wrap(self.tickets.clone().keep_renewed());
                 AbortOnDrop(tokio::spawn(renewals).abort_handle())
             });
-            Ok(Box::new(Gssapi { context, opening, has_chosen_layer: false }) as _)
+            Ok(Box::new(Gssapi {
+                tickets: self.tickets.clone(),
+                context,
+                opening,
+                has_chosen_layer: false,
+            }) as _)
         })
     }
 }
 
 struct Gssapi {
+    tickets: Arc<Tickets>,
     context: ClientCtx,
     opening: Vec<u8>,
     has_chosen_layer: bool,
@@ -82,5 +85,9 @@ impl Exchange for Gssapi {
 
     fn scrub(&self, message: &str) -> String {
         message.into()
+    }
+
+    fn handle_refusal(&mut self) -> bool {
+        self.tickets.handle_refusal()
     }
 }

@@ -1,6 +1,8 @@
 //! The tickets in the process's credential cache, which is the only one that GSSAPI lets us read.
 
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use libgssapi::context::{ClientCtx, CtxFlags};
@@ -8,23 +10,27 @@ use libgssapi::credential::{Cred, CredUsage};
 use libgssapi::error::Error as GssError;
 use libgssapi::name::Name;
 use libgssapi::oid::{GSS_MECH_KRB5, GSS_NT_HOSTBASED_SERVICE, GSS_NT_KRB5_PRINCIPAL, OidSet};
-use tokio::sync::{Mutex, MutexGuard};
+use tokio::sync::Mutex;
 
 use super::kinit::Kinit;
 use crate::error::{Error, ErrorKind, Result};
-use crate::sasl::KerberosLogin;
-use crate::util::emit;
+use crate::sasl::Given;
+use crate::util::LogScope;
 
-/// `kinit` replaces the whole cache, so clients of different principals take turns. A thread keeps
-/// its turn while it blocks, so a KDC that hangs takes up only one.
+/// `kinit` replaces the whole cache, so clients of different principals take turns.
 static CACHE: Mutex<()> = Mutex::const_new(());
+/// A thread keeps this while it blocks, so a KDC that hangs takes up only one.
+static LIBRARY: Mutex<()> = Mutex::const_new(());
 
-type Turn = MutexGuard<'static, ()>;
+/// A context for a broker, and its first message.
+type Opened = (ClientCtx, Vec<u8>);
 
 pub(super) struct Tickets {
     service: String,
     principal: Option<String>,
     kinit: Option<Kinit>,
+    /// The cache may be someone else's, or have a ticket for a key that the broker no longer has.
+    distrusts_cache: AtomicBool,
     pause: Duration,
 }
 
@@ -33,33 +39,64 @@ impl Tickets {
     /// A ticket with less time left might not survive the login.
     const USELESS: Duration = Duration::from_secs(2);
 
-    pub(super) fn new(mut login: KerberosLogin) -> Result<Self> {
-        if login.keytab.is_some() {
-            // librdkafka's default.
-            login.principal.get_or_insert_with(|| "kafkaclient".into());
-        } else if let Some(cache) = &login.ticket_cache {
-            check_is_current(cache)?;
-        }
-        let kinit = Kinit::new(&login)?;
-        Ok(Self { service: login.service, principal: login.principal, kinit, pause: login.pause })
+    pub(super) fn new(given: Given) -> Result<Self> {
+        let (kinit, login) = (Kinit::new(&given)?, given.kerberos);
+        let logs_in = kinit.as_ref().is_some_and(Kinit::logs_in);
+        login.ticket_cache.as_deref().filter(|_| !logs_in).map(check_is_current).transpose()?;
+        Ok(Self {
+            service: login.service,
+            principal: login.principal,
+            kinit,
+            distrusts_cache: (logs_in && !login.pause.is_zero()).into(),
+            pause: login.pause,
+        })
     }
 
-    /// A context for the broker at `host`, and its first message.
-    pub(super) async fn open(self: &Arc<Self>, host: &str) -> Result<(ClientCtx, Vec<u8>)> {
+    pub(super) async fn open(self: &Arc<Self>, host: &str) -> Result<Opened> {
         let broker = format!("{}@{}", self.service, host.trim_end_matches('.'));
-        let attempt = move |it: &Self| it.open_blocking(&broker);
-        let (mut turn, left) = self.blocking(CACHE.lock().await, Self::time_left).await?;
-        if let Some(kinit) = &self.kinit {
-            if left > Self::USELESS {
-                // A ticket can be revoked, or its KDC can have a new key.
-                match self.blocking(turn, attempt.clone()).await? {
-                    (kept, Err(error)) if is_about_own_ticket(&error) => turn = kept,
-                    (_, outcome) => return outcome,
-                }
-            }
-            kinit.run().await?;
+        if let Some(opened) = self.open_without_kinit(&broker).await? {
+            return Ok(opened);
         }
-        self.blocking(turn, attempt).await?.1
+        // A task of its own, so that a slow kinit gets to finish when a connection gives up.
+        let task = LogScope::current().wrap(self.clone().open_after_kinit(broker));
+        tokio::spawn(task).await.map_err(|_| Error::task_ended())?
+    }
+
+    /// `None` if a new ticket is needed.
+    async fn open_without_kinit(self: &Arc<Self>, broker: &str) -> Result<Option<Opened>> {
+        let broker = broker.to_owned();
+        self.blocking(move |it| match &it.kinit {
+            None => it.open_blocking(&broker).map(Some),
+            Some(_) if it.distrusts_cache.load(Relaxed) || it.time_left() <= Self::USELESS => {
+                Ok(None)
+            }
+            Some(_) => match it.open_blocking(&broker) {
+                // A ticket can be revoked, or its KDC can have a new key.
+                Err(error) if is_about_own_ticket(&error) => Ok(None),
+                outcome => outcome.map(Some),
+            },
+        })
+        .await?
+    }
+
+    async fn open_after_kinit(self: Arc<Self>, broker: String) -> Result<Opened> {
+        let _turn = CACHE.lock().await;
+        // Another login may have got a ticket meanwhile.
+        if let Some(opened) = self.open_without_kinit(&broker).await? {
+            return Ok(opened);
+        }
+        let ran = self.kinit.as_ref().expect("the cache will do without one").run().await;
+        self.distrusts_cache.store(false, Relaxed);
+        // As in Java and librdkafka, a valid ticket in the cache makes up for a kinit that fails.
+        let opened = self.blocking(move |it| it.open_blocking(&broker)).await?;
+        opened.map_err(|error| ran.err().unwrap_or(error))
+    }
+
+    /// Notes that a broker refused a ticket. Returns whether the next login will get a new one.
+    pub(super) fn handle_refusal(&self) -> bool {
+        let may_be_stale = self.kinit.as_ref().is_some_and(|it| !it.has_run_lately());
+        self.distrusts_cache.fetch_or(may_be_stale, Relaxed);
+        may_be_stale
     }
 
     pub(super) async fn keep_renewed(self: Arc<Self>) -> Result<()> {
@@ -68,35 +105,24 @@ impl Tickets {
         };
         let mut has_failed = false;
         loop {
-            let left = self.blocking(CACHE.lock().await, Self::time_left).await?.1;
-            let wait = match left.mul_f64(Self::RENEWED_AT) {
+            let wait = match self.blocking(Self::time_left).await?.mul_f64(Self::RENEWED_AT) {
                 Duration::ZERO => self.pause,
                 wait if has_failed => wait.min(self.pause),
                 wait => wait,
             };
             tokio::time::sleep(wait.max(Duration::from_secs(1))).await;
             let _turn = CACHE.lock().await;
-            let outcome = kinit.run().await;
-            match &outcome {
-                Ok(()) => emit!(debug, "renewed the Kerberos ticket"),
-                Err(error) if !has_failed => {
-                    emit!(warn, %error, "cannot renew the Kerberos ticket")
-                }
-                Err(_) => {}
-            }
-            has_failed = outcome.is_err();
+            has_failed = kinit.run().await.is_err();
         }
     }
 
     async fn blocking<T: Send + 'static>(
         self: &Arc<Self>,
-        turn: Turn,
         work: impl FnOnce(&Self) -> T + Send + 'static,
-    ) -> Result<(Turn, T)> {
-        let this = self.clone();
-        tokio::task::spawn_blocking(move || (turn, work(&this)))
-            .await
-            .map_err(|_| Error::task_ended())
+    ) -> Result<T> {
+        let (this, turn) = (self.clone(), LIBRARY.lock().await);
+        let done = tokio::task::spawn_blocking(move || (work(&this), turn).0);
+        done.await.map_err(|_| Error::task_ended())
     }
 
     fn time_left(&self) -> Duration {
@@ -110,7 +136,7 @@ impl Tickets {
         Cred::acquire(name.transpose()?.as_ref(), None, CredUsage::Initiate, Some(&mechanisms))
     }
 
-    fn open_blocking(&self, broker: &str) -> Result<(ClientCtx, Vec<u8>)> {
+    fn open_blocking(&self, broker: &str) -> Result<Opened> {
         let ticket = self.own_ticket().map_err(|cause| {
             refusal("there is no valid Kerberos ticket", cause)
                 .hint("run kinit, or set sasl.kerberos.keytab")
@@ -126,7 +152,10 @@ impl Tickets {
 }
 
 fn check_is_current(cache: &str) -> Result<()> {
-    let current = std::env::var("KRB5CCNAME").unwrap_or_default();
+    let current = std::env::var("KRB5CCNAME").unwrap_or_else(|_| {
+        let user = std::fs::metadata("/proc/self").map(|it| it.uid());
+        user.map(|user| format!("/tmp/krb5cc_{user}")).unwrap_or_default()
+    });
     if current.trim_start_matches("FILE:") == cache.trim_start_matches("FILE:") {
         return Ok(());
     }

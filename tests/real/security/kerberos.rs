@@ -20,6 +20,7 @@ addprinc -randkey -maxlife 15s -maxrenewlife 1day app
 ktadd -k broker.keytab kafka/localhost
 ktadd -k stale.keytab app
 ktadd -k app.keytab app
+addprinc -pw marker person
 END";
 const MODULE: &str = "com.sun.security.auth.module.Krb5LoginModule required";
 
@@ -155,6 +156,34 @@ async fn across_expiry(realm: &Realm, kafka: &RealKafka, logins: &[(&str, String
     assert_eq!(kafka.java().read_numbers(&topic).await[&0], expected);
 }
 
+/// `person` has a ticket that outlasts the test.
+async fn when_kinit_runs(realm: &Realm, kafka: &RealKafka, with_keytab: &str) {
+    let connect = async |cache: &str, settings: &str| {
+        run(realm.command(Command::new("sh"), cache).args(["-c", "echo marker | kinit person"]))
+            .await;
+        let file = realm.file(kafka, cache, settings);
+        run(realm.command(example("admin"), cache).args(["cluster", "-F", &file])).await;
+        let listed = realm.command(Command::new("klist"), cache).output().await.unwrap();
+        text(&listed.stdout)
+            .lines()
+            .find_map(|it| it.strip_prefix("Default principal: "))
+            .unwrap()
+            .to_owned()
+    };
+    let by_shell = "sasl.mechanism=GSSAPI\nsasl.kerberos.kinit.cmd=kinit -kt app.keytab app";
+    assert_eq!(connect("taken-over", by_shell).await, "app@KLAMM.TEST");
+    let dummy = "sasl.kerberos.keytab=absent";
+    assert_eq!(connect("dummy", dummy).await, "person@KLAMM.TEST");
+
+    // A command that outlasts a connection's attempt is not started anew.
+    let slow = format!(
+        "{with_keytab}\nsocket.connection.setup.timeout.ms=1000\nsocket.connection.setup.timeout.max.ms=1000\n\
+        sasl.kerberos.kinit.cmd=echo >>slow.runs; sleep 2; kinit -kt app.keytab app"
+    );
+    connect("slow", &slow).await;
+    assert_eq!(realm.folder.text("slow.runs"), "\n");
+}
+
 #[tokio::test]
 async fn keytabs_and_caches_log_in_across_a_tickets_expiry() {
     let mut realm = Realm::start().await;
@@ -175,6 +204,12 @@ async fn keytabs_and_caches_log_in_across_a_tickets_expiry() {
         ("java", java.clone()),
         ("librdkafka", librdkafka.into()),
         ("on-demand", format!("{librdkafka}\nsasl.kerberos.min.time.before.relogin=0")),
+        (
+            "password",
+            "sasl.kerberos.principal=person\nsasl.password=marker\n\
+             sasl.kerberos.kinit.cmd=echo %{sasl.password} | kinit %{sasl.kerberos.principal}"
+                .into(),
+        ),
         ("shell", format!("{librdkafka}\n{by_shell}")),
         (
             "renewed",
@@ -184,6 +219,7 @@ async fn keytabs_and_caches_log_in_across_a_tickets_expiry() {
         ),
     ];
     across_expiry(&realm, &kafka, &logins).await;
+    when_kinit_runs(&realm, &kafka, librdkafka).await;
 
     let mistakes = [
         ("left", "sasl.mechanism=GSSAPI".into(), "expired"),
@@ -200,7 +236,12 @@ async fn keytabs_and_caches_log_in_across_a_tickets_expiry() {
             "not found in Kerberos database",
         ),
         ("typo", format!("{librdkafka}\nsasl.kerberos.kinit.cmd=marker"), "kinit.cmd ended with"),
-        ("elsewhere", logins[4].1.clone(), "KRB5CCNAME"),
+        (
+            "unknown",
+            format!("{librdkafka}\nsasl.kerberos.kinit.cmd=: %{{marker}}"),
+            "takes only sasl.kerberos.keytab",
+        ),
+        ("elsewhere", logins[5].1.clone(), "KRB5CCNAME"),
     ];
     let refusals =
         mistakes.iter().map(|(cache, settings, _)| realm.refusal(&kafka, cache, settings));
