@@ -185,6 +185,11 @@ pub(crate) async fn fetch_offsets(
         Some(group) => (group.error_code, group.topics),
         None => (response.error_code, response.topics),
     };
+    // Kafka says of each partition that it has no commit, where other brokers say this.
+    if code == ErrorCode::GROUP_ID_NOT_FOUND {
+        let asked = partitions.unwrap_or_default().iter();
+        return Ok(ByPartition(asked.map(|name| (name.clone(), Ok(None))).collect()));
+    }
     coordinator.check(code)?;
     let mut found = ByPartition::default();
     for topic in topics {

@@ -7,7 +7,7 @@ use klamm::{
     CommitMode, Consumer, ErrorKind, GapCause, OffsetReset, Record, SeekTo, TopicPartition,
 };
 use support::messages::{FetchRequest, ListOffsetsRequest, OffsetFetchRequest};
-use support::{Rule, eventually, never, unique};
+use support::{ResponseError, Rule, eventually, never, unique};
 
 use super::{
     MOMENT, Scene, event, expect, expect_caught_up, expect_each, expect_gap, has_records, producer,
@@ -74,6 +74,23 @@ async fn an_assigned_consumer_starts_from_and_commits_to_its_group() {
 
     let error = scene.consumer(|it| it).committed(partition).await.unwrap_err();
     assert!(error.to_string().contains("group.id"), "{error}");
+}
+
+#[tokio::test]
+async fn a_group_that_the_coordinator_does_not_find_has_no_commits() {
+    let (scene, group) = (Scene::with_ten_records().await, unique("group"));
+    scene.proxy.on::<OffsetFetchRequest>().rewrite_reply(|reply| {
+        let code = ResponseError::GroupIdNotFound.code();
+        // Before version 8, a reply is for one group.
+        if reply.groups.is_empty() {
+            (reply.error_code, reply.topics) = (code, vec![]);
+        }
+        reply.groups.iter_mut().for_each(|it| (it.error_code, it.topics) = (code, vec![]));
+    });
+    assert_eq!(scene.client.admin().group_lag(&group).await.unwrap().iter().count(), 0);
+    let mut consumer = scene.consumer(|it| it.group_id(&group).commit_mode(CommitMode::Manual));
+    assert_eq!(consumer.committed(&scene.partitions[0]).await.unwrap(), None);
+    expect(&mut consumer, 0..10).await;
 }
 
 #[tokio::test]
