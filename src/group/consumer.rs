@@ -208,7 +208,9 @@ impl ConsumerProtocol {
         }
         self.is_repeating = !has_subscribed && self.complete_until.is_some();
         self.complete_until.take_if(|until| now >= *until);
-        let subscription = (has_subscribed || self.is_repeating).then_some(subscription);
+        // A coordinator that answers a join with epoch 0 makes the next heartbeat a join too.
+        let is_join = member.group.generation <= JOINING;
+        let subscription = (has_subscribed || self.is_repeating || is_join).then_some(subscription);
         Step::Send(Request::Heartbeat(self.heartbeat(member, view, subscription)))
     }
 
