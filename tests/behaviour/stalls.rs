@@ -310,7 +310,8 @@ async fn a_commit_that_finds_its_group_gone_only_loses_its_partitions() {
     let team = Team::new(&kafka, Rebalancing::Eager, 2).await;
     team.write(1).await;
     let member = team.member_on(kafka.client_through(&proxy)).commit_mode(CommitMode::Manual);
-    let mut member = team.subscribe(member);
+    // The group is not really gone, so the next join waits out the old membership.
+    let mut member = team.subscribe(member.session_timeout(Duration::from_secs(6)));
     for _ in 0..2 {
         within("a record", member.recv()).await.unwrap();
     }

@@ -16,7 +16,8 @@ async fn a_stored_checkpoint_goes_on_after_its_record_or_notices_a_recreated_top
     let mut first = scene.consumer(|it| it.allow_auto_create_topics(false));
     let third = receive(&mut first).await.iter().nth(2).unwrap().position();
     let stored: Checkpoint = third.checkpoint().to_string().parse().unwrap();
-    assert_eq!((stored.next_offset(), stored.leader_epoch()), (3, Some(0)));
+    let epoch = scene.kafka.batches(&scene.topic, 0).await[0].leader_epoch;
+    assert_eq!((stored.next_offset(), stored.leader_epoch()), (3, Some(epoch)));
     let restore = |reset| {
         let builder = scene.client.consumer().auto_offset_reset(reset);
         builder.allow_auto_create_topics(false).assign_at([&stored]).unwrap()

@@ -133,7 +133,8 @@ async fn a_broken_session_is_replaced_and_no_record_is_missed_or_repeated() {
     let mut consumer = scene.consumer(|it| it.fetch_max_wait(Duration::from_millis(20)));
     let in_session = || scene.proxy.on::<FetchRequest>().when(|it| it.session_epoch > 0).once();
     let faults: [&dyn Fn() -> _; 3] = [
-        &|| in_session().rewrite_request(|fetch| fetch.session_id ^= 1),
+        // Far away, since a broker that counts its sessions up has given the next id to another test.
+        &|| in_session().rewrite_request(|fetch| fetch.session_id ^= 1 << 30),
         &|| in_session().rewrite_request(|fetch| fetch.session_epoch += 5),
         &|| in_session().lose_reply(),
     ];
