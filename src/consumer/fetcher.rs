@@ -108,6 +108,20 @@ fn is_at(state: &State, node: NodeId, holds: fn(&Source) -> bool) -> bool {
     state.assignment().index().source(node).is_some_and(holds)
 }
 
+/// Only a session or a quota lets a broker say nothing of the partitions that it was asked for.
+fn check_response(request: &FetchRequest, response: &FetchResponse) -> Result<()> {
+    response.error_code.check()?;
+    let is_full = request.session_epoch <= 0 && !request.topics.is_empty();
+    if !is_full || !response.responses.is_empty() || response.throttle_time_ms > 0 {
+        return Ok(());
+    }
+    let error = Error::left_out();
+    Err(match request.max_wait_ms {
+        0 => error.hint("this broker may need a fetch.max.wait.ms above 0"),
+        _ => error,
+    })
+}
+
 impl<'a> Fetcher<'a> {
     pub(super) fn new(shared: &'a Shared, node: NodeId) -> Self {
         let link = shared.cluster.link(&shared.settings.common, shared.pool.clone());
@@ -235,7 +249,7 @@ impl<'a> Fetcher<'a> {
         if !self.session.answered(&response) {
             return Ok(Some(connection));
         }
-        if let Err(error) = response.error_code.check() {
+        if let Err(error) = check_response(&request, &response) {
             self.fail(&error.context(connection.peer()), demand.is_follower);
             return Ok(Some(connection));
         }

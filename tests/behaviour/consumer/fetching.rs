@@ -44,6 +44,22 @@ async fn a_long_fetch_max_wait_does_not_hold_up_a_seek() {
     expect(&mut consumer, 7..10).await;
 }
 
+#[tokio::test]
+async fn a_broker_that_answers_for_no_partition_is_reported() {
+    let scene = Scene::with_ten_records().await;
+    let empty = scene.proxy.on::<FetchRequest>().answer(|_| Default::default());
+    let mut consumer =
+        scene.consumer(|it| it.fetch_max_wait(Duration::ZERO).api_timeout(MOMENT * 5));
+    // On a busy machine, the first report can be of an earlier step.
+    eventually("the cause", async || {
+        let error = event(&mut consumer).await.unwrap_err();
+        assert!(!error.is_fatal(), "{error}");
+        error.to_string().contains("leaves it out; this broker may need a fetch.max.wait.ms above")
+    })
+    .await;
+    assert!(empty.count() < 100, "it does not back off");
+}
+
 /// Two partitions on one broker, each with six batches of a little over 1,000 bytes.
 async fn two_backlogs() -> Scene {
     let scene = Scene::led_by(&[1, 1]).await;
