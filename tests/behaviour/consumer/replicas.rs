@@ -68,12 +68,13 @@ async fn truncation_is_a_gap_or_an_error_with_both_offsets() {
 async fn a_leader_that_is_older_than_the_commit_cannot_declare_a_truncation() {
     let (scene, group) = (Scene::with_ten_records().await, support::unique("group"));
     scene.kafka.commit(&group, &scene.topic, 0, 6).await;
-    scene.proxy.on::<OffsetFetchRequest>().rewrite_reply(|reply| {
+    let newer = scene.kafka.batches(&scene.topic, 0).await[0].leader_epoch + 1;
+    scene.proxy.on::<OffsetFetchRequest>().rewrite_reply(move |reply| {
         let partitions =
             reply.groups.iter_mut().flat_map(|it| &mut it.topics).flat_map(|it| &mut it.partitions);
-        partitions.for_each(|it| it.committed_leader_epoch = 1);
+        partitions.for_each(|it| it.committed_leader_epoch = newer);
         let in_older_versions = reply.topics.iter_mut().flat_map(|it| &mut it.partitions);
-        in_older_versions.for_each(|it| it.committed_leader_epoch = 1);
+        in_older_versions.for_each(|it| it.committed_leader_epoch = newer);
     });
     let deposed = end_epochs_at(&scene, 3);
     let mut consumer = scene.consumer(|it| it.group_id(&group));
