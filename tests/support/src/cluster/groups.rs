@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::incremental_alter_configs_request::{
     AlterConfigsResource, AlterableConfig,
@@ -9,6 +10,7 @@ use kafka_protocol::messages::incremental_alter_configs_request::{
 use kafka_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
+use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::{
     ApiKey, ApiVersionsRequest, DescribeConfigsRequest, DescribeGroupsRequest,
     FindCoordinatorRequest, GroupId, IncrementalAlterConfigsRequest, OffsetCommitRequest,
@@ -16,8 +18,8 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::Request;
 
-use super::Kafka;
 use super::rpc::{Attempt, Scope, call, check, text, topic_name};
+use super::{Kafka, Vendor};
 use crate::wait::retry;
 
 /// A classic group, as its coordinator describes it.
@@ -57,15 +59,26 @@ impl Kafka {
     }
 
     async fn fetch_offsets(&self, group: &str, topic: &str, is_stable: bool) -> BTreeMap<i32, i64> {
+        // In these versions, Nisshi tells only of partitions that are named.
+        let mut named = None;
+        if self.vendor() == Some(Vendor::Nisshi) {
+            let all = (0..self.partition_count(topic).await as i32).collect();
+            let wanted = OffsetFetchRequestTopic::default().with_name(topic_name(topic));
+            named = Some(vec![wanted.with_partition_indexes(all)]);
+        }
         let request =
-            OffsetFetchRequest::default().with_group_id(GroupId(text(group))).with_topics(None);
+            OffsetFetchRequest::default().with_group_id(GroupId(text(group))).with_topics(named);
         let request = request.with_require_stable(is_stable);
         retry("committed offsets", || async {
             let reply = self.call_coordinator(group, 6 + i16::from(is_stable), &request).await?;
-            check(reply.error_code)?;
+            // kfake's way to say that there are none.
+            if reply.error_code != ResponseError::GroupIdNotFound.code() {
+                check(reply.error_code)?;
+            }
             let topics = reply.topics.iter().filter(|found| found.name.as_str() == topic);
             topics
                 .flat_map(|found| &found.partitions)
+                .filter(|found| request.topics.is_none() || found.committed_offset >= 0)
                 .map(|found| {
                     check(found.error_code)
                         .map(|()| (found.partition_index, found.committed_offset))

@@ -8,8 +8,8 @@ use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::{BrokerId, DeleteRecordsRequest, FetchRequest, ListOffsetsRequest};
 
-use super::Kafka;
 use super::rpc::{Attempt, BROKER_TIMEOUT_MS, Scope, call, check, topic_name};
+use super::{Kafka, Vendor};
 use crate::Batch;
 use crate::wait::retry;
 
@@ -79,12 +79,19 @@ impl Kafka {
             .with_partition_max_bytes(FETCH_BYTES);
         let wanted =
             FetchTopic::default().with_topic(topic_name(topic)).with_partitions(vec![wanted]);
+        // Nisshi reads only for as long as it may wait.
+        let is_timed = self.vendor() == Some(Vendor::Nisshi);
         let request = FetchRequest::default().with_topics(vec![wanted]);
+        let request = request.with_max_wait_ms(if is_timed { 100 } else { 0 });
         let reply = self.call_leader(topic, partition, 11, &request).await?;
         check(reply.error_code)?;
-        let data = &reply.responses[0].partitions[0];
+        let data = &reply.responses.first().ok_or("the reply has no topic")?.partitions[0];
         check(data.error_code)?;
-        Ok(data.records.clone().unwrap_or_default())
+        let records = data.records.clone().unwrap_or_default();
+        if is_timed && records.is_empty() && offset < data.high_watermark {
+            return Err("the broker read nothing in time".to_owned());
+        }
+        Ok(records)
     }
 
     async fn list_offsets(&self, topic: &str, timestamp: i64) -> Attempt<Vec<i64>> {

@@ -9,6 +9,7 @@ mod rpc;
 mod script;
 mod share;
 mod topics;
+mod vendor;
 
 use std::collections::BTreeSet;
 use std::sync::Mutex;
@@ -21,6 +22,7 @@ use embedded::Embedded;
 pub use groups::GroupState;
 pub use real::{Listener, OwnedKafka, RealKafka};
 pub use topics::NewTopic;
+use vendor::Vendor;
 
 pub(crate) use script::Script;
 
@@ -48,6 +50,7 @@ impl Kafka {
     /// an embedded cluster of the test's own.
     pub async fn get() -> Self {
         if std::env::var_os(BROKERS_VARIABLE).is_some() {
+            vendor::note_test();
             return Self::shared(configured_brokers()).await;
         }
         Self::embedded_with(&[]).await

@@ -12,7 +12,7 @@ use kafka_protocol::protocol::{Request, StrBytes};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::Kafka;
+use super::{Kafka, Vendor};
 use crate::wait::retry;
 use crate::wire;
 
@@ -130,6 +130,10 @@ impl Kafka {
 
     /// The `host:port` that a live broker advertises.
     pub async fn address(&self, broker: i32) -> String {
+        // Its one broker, which is number 111, stands in for the first.
+        if broker == 1 && self.vendor() == Some(Vendor::Nisshi) {
+            return self.bootstrap.clone();
+        }
         retry("a broker's address", || async { self.view(Scope::Brokers).await?.address(broker) })
             .await
     }

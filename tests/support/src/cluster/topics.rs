@@ -18,7 +18,7 @@ use kafka_protocol::messages::{
 };
 
 use super::rpc::{Attempt, BROKER_TIMEOUT_MS, Scope, check, check_change, text, topic_name};
-use super::{Kafka, RealKafka};
+use super::{Kafka, RealKafka, Vendor};
 use crate::unique;
 use crate::wait::retry;
 
@@ -74,9 +74,15 @@ impl NewTopic<'_> {
 
     /// Returns the name, once every partition's leader serves it.
     pub async fn create(self) -> String {
-        let Self { kafka, topic } = self;
+        let Self { kafka, mut topic } = self;
         let name = topic.name.to_string();
         let count = usize::try_from(topic.num_partitions).unwrap_or(topic.assignments.len());
+        let placement = topic.assignments.clone();
+        if kafka.vendor() == Some(Vendor::Nisshi) {
+            // Its one broker leads everything.
+            topic.assignments.clear();
+            topic.num_partitions = count as i32;
+        }
         let request = CreateTopicsRequest::default()
             .with_topics(vec![topic])
             .with_timeout_ms(BROKER_TIMEOUT_MS);
@@ -96,6 +102,11 @@ impl NewTopic<'_> {
         .await;
         kafka.created_topics.lock().unwrap().insert(name.clone());
         kafka.partitions_served(&name, count).await;
+        if kafka.vendor() == Some(Vendor::Kfake) {
+            for wanted in placement {
+                kafka.move_leader(&name, wanted.partition_index, *wanted.broker_ids[0]).await;
+            }
+        }
         name
     }
 }
@@ -197,13 +208,18 @@ impl Kafka {
         if let Some(cluster) = self.embedded() {
             return cluster.move_leader(topic, partition, broker).expect("a new leader");
         }
-        let mut replicas = self.replicas(topic, partition).await;
-        match replicas.iter().position(|&replica| replica == broker) {
-            Some(index) => replicas.swap(0, index),
-            None => replicas[0] = broker,
+        if self.vendor() == Some(Vendor::Kfake) {
+            // See tests/brokers/kfake/main.go. The other replicas are the brokers that follow the leader.
+            self.start_reassignment(topic, partition, &[broker]).await;
+        } else {
+            let mut replicas = self.replicas(topic, partition).await;
+            match replicas.iter().position(|&replica| replica == broker) {
+                Some(index) => replicas.swap(0, index),
+                None => replicas[0] = broker,
+            }
+            self.set_replicas(topic, partition, &replicas).await;
+            self.elect(topic, partition, Election::Preferred).await;
         }
-        self.set_replicas(topic, partition, &replicas).await;
-        self.elect(topic, partition, Election::Preferred).await;
         self.agreed("a new leader", Scope::Topic(topic), |view| {
             view.partition(partition).is_ok_and(|state| state.leader_id == broker)
         })
@@ -214,10 +230,18 @@ impl Kafka {
     }
 
     async fn set_replicas(&self, topic: &str, partition: i32, replicas: &[i32]) {
+        self.start_reassignment(topic, partition, replicas).await;
         let replicas = broker_ids(replicas);
+        self.agreed("a reassignment to end", Scope::Topic(topic), |view| {
+            view.partition(partition).is_ok_and(|state| state.replica_nodes == replicas)
+        })
+        .await;
+    }
+
+    async fn start_reassignment(&self, topic: &str, partition: i32, replicas: &[i32]) {
         let target = ReassignablePartition::default()
             .with_partition_index(partition)
-            .with_replicas(Some(replicas.clone()));
+            .with_replicas(Some(broker_ids(replicas)));
         let target =
             ReassignableTopic::default().with_name(topic_name(topic)).with_partitions(vec![target]);
         let request = AlterPartitionReassignmentsRequest::default().with_topics(vec![target]);
@@ -225,10 +249,6 @@ impl Kafka {
             let reply = self.call_controller(0, &request).await?;
             check(reply.error_code)?;
             check(reply.responses[0].partitions[0].error_code)
-        })
-        .await;
-        self.agreed("a reassignment to end", Scope::Topic(topic), |view| {
-            view.partition(partition).is_ok_and(|state| state.replica_nodes == replicas)
         })
         .await;
     }
