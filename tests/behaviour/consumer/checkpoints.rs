@@ -1,7 +1,7 @@
 //! Offsets as values: checkpoints, commits by number, and partitions that come and go.
 
 use klamm::{Checkpoint, CommitMode, ErrorKind, SeekTo};
-use support::messages::{MetadataRequest, OffsetCommitRequest};
+use support::messages::{ApiVersionsRequest, MetadataRequest, OffsetCommitRequest};
 use support::{eventually, never, unique};
 
 use super::*;
@@ -240,6 +240,11 @@ async fn a_consumer_tells_offsets_by_time_both_ends_and_where_it_caught_up() {
 async fn a_seek_or_a_resume_gets_past_the_fetch_in_flight() {
     let scene = Scene::led_by(&[1, 1]).await;
     scene.write(0, 1, 5, 10).await;
+    // A busy broker's handshake can be so slow that waiting out the poll is rightly thought quicker.
+    scene.client.partitions(&scene.topic).await.unwrap();
+    let asked = scene.proxy.requests::<ApiVersionsRequest>();
+    let offer = asked.iter().filter_map(|it| it.reply()).find(|it| it.error_code == 0).unwrap();
+    scene.proxy.on::<ApiVersionsRequest>().answer(move |_| offer.clone());
     let mut consumer = scene.consumer(|it| it.fetch_max_wait(Duration::from_millis(900)));
     let (controller, first) = (consumer.controller(), &scene.partitions[0]);
     expect(&mut consumer, 0..5).await;
