@@ -117,7 +117,7 @@ fn the_iam_file_of_amazon_msk_asks_for_a_token_provider() {
     assert!(pasted(text, false).unwrap_err().to_string().contains("klamm-msk"));
 
     let options =
-        read(&text.replace("required", "required awsProfileName=\"marker\" awsDebugCreds=true"))
+        read(text.replace("required", "required awsProfileName=\"marker\" awsDebugCreds=true"))
             .unwrap()
             .login_options();
     assert!(options.asks_for_aws_iam() && options.get("awsProfileName") == Some("marker"));
@@ -153,7 +153,7 @@ fn kerberos_is_implied_by_its_settings_in_either_spelling() {
             (Some("app@EXAMPLE.COM"), "kafka")
         );
     }
-    let from_cache = read(&java.replace("useKeyTab=true", "useKeyTab=false")).unwrap();
+    let from_cache = read(java.replace("useKeyTab=true", "useKeyTab=false")).unwrap();
     assert_eq!(from_cache.given(None).kerberos.keytab, None);
 }
 
