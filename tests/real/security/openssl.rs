@@ -157,6 +157,8 @@ async fn choice_of_certificate(kafka: &RealKafka, shop: &Workshop, topic: &str) 
 async fn what_java_accepts_of_a_broker_and_presents_to_it() {
     let settings = [
         ("listener.name.ssl.ssl.client.auth", "requested"),
+        // Each thread takes a new key store by itself, so one connection would not speak for the next.
+        ("num.network.threads", "1"),
         ("ssl.allow.dn.changes", "true"),
         ("ssl.allow.san.changes", "true"),
     ];
