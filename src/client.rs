@@ -262,6 +262,15 @@ impl ClientBuilder {
     security_settings!(setters);
     common_settings!(setters);
 
+    /// Checks each setting so far by itself. It reads no file, needs no runtime and connects to nothing.
+    ///
+    /// # Errors
+    ///
+    /// The first unknown name or bad value, as [`build`](Self::build) would report it.
+    pub fn check(&self) -> Result<()> {
+        self.settings.check()
+    }
+
     /// Makes the client, and waits until a broker has answered.
     ///
     /// # Errors

@@ -246,19 +246,48 @@ impl Admin {
         &self,
         changes: impl IntoIterator<Item = ConfigChange>,
     ) -> Outcomes<ConfigResource> {
-        let mut merged = Changes::new();
-        for ConfigChange { resource, properties } in changes {
-            merged.entry(resource).or_default().0.extend(properties.0);
-        }
-        let items = aim(merged.keys(), |it: &ConfigResource| it.target(Access::Change));
-        let ask = |peer, resources| alter(peer, resources, &merged);
-        let outcomes = self.dispatch(Access::Change, "configuring", items, ask).await;
+        let mut merged = merge(changes);
+        let outcomes = self.request_changes(&merged, false).await;
         merged.retain(|resource, _| outcomes.get(resource).is_some_and(Result::is_ok));
         if !merged.is_empty() {
             self.await_spread(|peer, node| shows(peer, node, &merged)).await;
         }
         outcomes
     }
+
+    /// Asks whether [`alter_configs`](Self::alter_configs) would succeed, and changes nothing.
+    ///
+    /// # Errors
+    ///
+    /// For each resource: the refusal that changing it would get.
+    ///
+    /// # Cancellation
+    ///
+    /// Dropping the future has no effect.
+    pub async fn validate_configs(
+        &self,
+        changes: impl IntoIterator<Item = ConfigChange>,
+    ) -> Outcomes<ConfigResource> {
+        self.request_changes(&merge(changes), true).await
+    }
+
+    async fn request_changes(
+        &self,
+        changes: &Changes,
+        validate_only: bool,
+    ) -> Outcomes<ConfigResource> {
+        let items = aim(changes.keys(), |it: &ConfigResource| it.target(Access::Change));
+        let ask = |peer, resources| alter(peer, resources, changes, validate_only);
+        self.dispatch(Access::Change, "configuring", items, ask).await
+    }
+}
+
+fn merge(changes: impl IntoIterator<Item = ConfigChange>) -> Changes {
+    let mut merged = Changes::new();
+    for ConfigChange { resource, properties } in changes {
+        merged.entry(resource).or_default().0.extend(properties.0);
+    }
+    merged
 }
 
 /// Takes out the groups if the broker is too old for them: it would fail the whole request.
@@ -302,6 +331,7 @@ async fn alter(
     peer: Peer,
     mut resources: Vec<ConfigResource>,
     changes: &Changes,
+    validate_only: bool,
 ) -> Result<Answers<ConfigResource>> {
     let mut answers = refuse_groups(&peer, &mut resources);
     if resources.is_empty() {
@@ -316,8 +346,7 @@ async fn alter(
         let (resource_type, resource_name) = resource.to_wire();
         AlterConfigsResource { resource_type, resource_name, configs: configs.collect() }
     });
-    let request =
-        IncrementalAlterConfigsRequest { resources: resources.collect(), validate_only: false };
+    let request = IncrementalAlterConfigsRequest { resources: resources.collect(), validate_only };
     for result in peer.change(&request).await?.responses {
         let resource = ConfigResource::from_wire(result.resource_type, result.resource_name);
         if let Some((resource, properties)) = resource.and_then(|it| changes.get_key_value(&it)) {

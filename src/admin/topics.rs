@@ -161,11 +161,38 @@ impl Admin {
         topics: impl IntoIterator<Item = NewTopic>,
     ) -> Outcomes<String> {
         let topics: &BTreeMap<_, _> = &topics.into_iter().map(|it| (it.name.clone(), it)).collect();
+        let outcomes = self.request_topics(topics, false).await;
+        let layouts = topics.iter().map(|(name, it)| (name.clone(), it.layout())).collect();
+        self.await_layouts(outcomes, layouts, ErrorCode::TOPIC_ALREADY_EXISTS).await
+    }
+
+    /// Asks whether [`create_topics`](Self::create_topics) would succeed, and creates nothing.
+    ///
+    /// # Errors
+    ///
+    /// For each topic: the refusal that creating it would get.
+    ///
+    /// # Cancellation
+    ///
+    /// Dropping the future has no effect.
+    pub async fn validate_topics(
+        &self,
+        topics: impl IntoIterator<Item = NewTopic>,
+    ) -> Outcomes<String> {
+        let topics = topics.into_iter().map(|it| (it.name.clone(), it)).collect();
+        self.request_topics(&topics, true).await
+    }
+
+    async fn request_topics(
+        &self,
+        topics: &BTreeMap<String, NewTopic>,
+        validate_only: bool,
+    ) -> Outcomes<String> {
         let ask = |peer: Peer, names: Vec<String>| async move {
             let request = CreateTopicsRequest {
                 topics: names.iter().map(|name| topics[name].to_wire()).collect(),
                 timeout_ms: peer.wait_ms(),
-                validate_only: false,
+                validate_only,
             };
             let results = peer.change(&request).await?.topics.into_iter();
             Ok(Answers::from_iter(results.filter_map(|it| {
@@ -176,9 +203,7 @@ impl Admin {
         };
         let items =
             aim(topics.keys(), |name: &String| placed(name, topics[name].placement.as_ref()));
-        let outcomes = self.dispatch(Access::Change, "creating topic", items, ask).await;
-        let layouts = topics.iter().map(|(name, it)| (name.clone(), it.layout())).collect();
-        self.await_layouts(outcomes, layouts, ErrorCode::TOPIC_ALREADY_EXISTS).await
+        self.dispatch(Access::Change, "creating topic", items, ask).await
     }
 
     /// Adds partitions until each topic has the given total, and waits until they can be used.
@@ -221,7 +246,30 @@ impl Admin {
         self.grow(&[(name.into(), (total, placement))].into()).await.into_only()
     }
 
-    async fn grow(&self, growths: &BTreeMap<String, (i32, Option<Placement>)>) -> Outcomes<String> {
+    /// Asks whether [`grow_topic_onto`](Self::grow_topic_onto) would succeed, or without `replicas`,
+    /// [`grow_topics`](Self::grow_topics). It changes nothing.
+    ///
+    /// # Errors
+    ///
+    /// The refusal that growing it would get.
+    ///
+    /// # Cancellation
+    ///
+    /// Dropping the future has no effect.
+    pub async fn validate_growth(
+        &self,
+        name: &str,
+        total: i32,
+        replicas: Option<Vec<Vec<i32>>>,
+    ) -> Result<()> {
+        self.request_growth(&[(name.into(), (total, replicas))].into(), true).await.into_only()
+    }
+
+    async fn request_growth(
+        &self,
+        growths: &BTreeMap<String, (i32, Option<Placement>)>,
+        validate_only: bool,
+    ) -> Outcomes<String> {
         let ask = |peer: Peer, names: Vec<String>| async move {
             let grow = |name| {
                 let (count, placement) = growths[&name].clone();
@@ -232,7 +280,7 @@ impl Admin {
             let request = CreatePartitionsRequest {
                 topics: names.into_iter().map(grow).collect(),
                 timeout_ms: peer.wait_ms(),
-                validate_only: false,
+                validate_only,
             };
             let results = peer.change(&request).await?.results.into_iter();
             Ok(results
@@ -240,7 +288,11 @@ impl Admin {
                 .collect())
         };
         let items = aim(growths.keys(), |name: &String| placed(name, growths[name].1.as_ref()));
-        let outcomes = self.dispatch(Access::Change, "adding partitions to", items, ask).await;
+        self.dispatch(Access::Change, "adding partitions to", items, ask).await
+    }
+
+    async fn grow(&self, growths: &BTreeMap<String, (i32, Option<Placement>)>) -> Outcomes<String> {
+        let outcomes = self.request_growth(growths, false).await;
         let layouts = growths.iter().map(|(name, (total, placement))| {
             let total = usize::try_from(*total).unwrap_or(0);
             let layout = Layout {

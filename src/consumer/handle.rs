@@ -148,6 +148,21 @@ impl Consumer {
         self.receiver.begin(&self.shared).event()
     }
 
+    /// Like [`next_event`](Self::next_event), but never returns records. It is for an application that
+    /// has no room for more, and still takes part in rebalances. Unlike a pause, it discards nothing that
+    /// has been fetched. Waiting here does not count towards `max.poll.interval.ms`.
+    ///
+    /// # Errors
+    ///
+    /// As for `next_event`.
+    ///
+    /// # Cancellation
+    ///
+    /// Dropping the future loses nothing.
+    pub fn next_event_without_records(&mut self) -> impl Future<Output = Result<Event>> + Send {
+        self.next_event_at_most(0)
+    }
+
     /// The short cut to most records of [`recv_one`](Self::recv_one).
     #[inline]
     pub(crate) fn try_recv_one(&mut self) -> Option<OwnedRecord> {
@@ -395,6 +410,13 @@ impl Consumer {
         partitions: impl IntoIterator<Item = impl Borrow<TopicPartition>>,
     ) -> Result<()> {
         self.controller().resume(partitions)
+    }
+
+    /// Stops or goes on handing out one partition's records, for as long as it stays assigned. Unlike a
+    /// [pause](Self::pause), this keeps what has been fetched, and so suits a reader that is full for a
+    /// moment. It does nothing if the partition is not assigned.
+    pub fn hold_back(&mut self, partition: &TopicPartition, is_held: bool) {
+        self.set_credit(partition, if is_held { Credit::NONE } else { Credit::UNLIMITED });
     }
 
     /// Pauses all partitions, and each that is assigned later, until [`resume_all`](Self::resume_all).

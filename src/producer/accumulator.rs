@@ -175,7 +175,7 @@ impl Accumulator {
 
     /// Why no records are taken: for good once it is closed, or else until the next transaction.
     fn refusal(&self) -> Option<Error> {
-        let failure = || self.transaction.as_ref()?.failure().cloned();
+        let failure = || self.transaction.as_ref()?.refusal();
         self.lifecycle.check_running().err().or_else(failure)
     }
 
@@ -465,6 +465,16 @@ impl Accumulator {
     fn fail_partition(&mut self, slot: Slot, error: &Error) {
         while self.topics.partition_mut(slot).fail_first(error, &mut self.ledger).is_some() {
             self.handle_failure(slot, error, Cause::Failing);
+        }
+    }
+
+    pub(super) fn abandon_all(&mut self) {
+        let error = Error::new(ErrorKind::Aborted, "the application has abandoned the record");
+        while let Some((slot, _)) = self.ledger.oldest() {
+            self.fail_partition(slot, &error);
+        }
+        while let Some((id, index, _)) = self.ledger.oldest_unrouted() {
+            self.fail_unrouted(index, id, &error);
         }
     }
 

@@ -125,6 +125,13 @@ impl Delivery {
         lock(&self.outcome.state).watchers.get_or_insert_default().push_back(watcher);
     }
 
+    /// The partition that its record is queued for. If that was not known when it was sent, it shows
+    /// only after a poll.
+    #[inline]
+    pub fn partition(&self) -> Option<i32> {
+        Some(self.outcome.partition.partition()).filter(|it| *it >= 0)
+    }
+
     /// Gives up this record's receipt. If it fails, the next [`flush`](super::Producer::flush) or
     /// [`close`](super::Producer::close) says so.
     #[inline]

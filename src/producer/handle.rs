@@ -15,6 +15,7 @@ use super::time_slice;
 use crate::error::Result;
 use crate::health::Health;
 use crate::metrics::{Monitor, ProducerMetrics, ProducerSetup, Source};
+use crate::types::TopicPartition;
 
 /// Sends records. Clone it to share it between tasks: clones fill the same batches.
 ///
@@ -158,6 +159,26 @@ impl Producer {
         let failures = &mut accumulator.ledger_mut().failures;
         self.flushed_to.store(failures.next_number(), Relaxed);
         failures.report_finally(first).map_or(Ok(()), Err)
+    }
+
+    /// Fails every record that has no outcome yet with [`ErrorKind::Aborted`](crate::ErrorKind), at
+    /// once. For those that have been sent, [`is_outcome_unknown`](crate::Error::is_outcome_unknown) is
+    /// true. The producer goes on, and an open transaction is aborted if it loses any.
+    pub fn abandon_queued(&self) {
+        self.shared().lock().abandon_all();
+    }
+
+    /// How many partitions this producer spreads a topic's records over. It does not wait: if it has yet
+    /// to find out, it begins to, as for a send, and returns `None`.
+    pub fn partition_count(&self, topic: &str) -> Option<i32> {
+        let shared = self.shared();
+        let count = shared.directory.partition_count(topic);
+        count.or_else(|| shared.lock().partition_count(topic).ok())?.try_into().ok()
+    }
+
+    /// Whether the partition has a leader, as of the latest metadata. It makes no request.
+    pub fn has_leader(&self, partition: &TopicPartition) -> bool {
+        self.shared().cluster.snapshot().leader(partition).is_ok()
     }
 
     /// Whether its records are being delivered, and if not, since when and why. It makes no request

@@ -340,3 +340,22 @@ async fn a_list_of_aborted_transactions_hides_nothing_under_read_uncommitted() {
     let records = within("the record", consumer.recv()).await.unwrap();
     assert_eq!(records.first().value(), Some(&b"aborted"[..]));
 }
+
+#[tokio::test]
+async fn reported_records_are_part_of_the_open_transaction() {
+    let kafka = Kafka::get().await;
+    let scene = Scene::new(&kafka, 1).await;
+    let mut producer = scene.producer().await;
+    let (sender, mut reports) = producer.sender().with_reports();
+    for value in ["aborted", "committed"] {
+        let refused = sender.try_send(Record::new(&scene.topic, "outside"), value).unwrap_err();
+        assert!(!refused.error().is_fatal());
+        let transaction = producer.begin().await.unwrap();
+        sender.send(Record::new(&scene.topic, value), value).await.unwrap();
+        within("a report", reports.recv()).await.unwrap().result().unwrap();
+        let ended =
+            if value == "aborted" { transaction.abort().await } else { transaction.commit().await };
+        ended.unwrap();
+    }
+    assert_eq!(scene.visible(&kafka).await, ["committed"]);
+}

@@ -1,5 +1,7 @@
 //! Each type of group has its own request, which denies that groups of the other types exist.
 
+use bytes::Bytes;
+
 use super::{GroupDescription, GroupState, GroupType, MemberDescription};
 use crate::admin::dispatch::Answers;
 use crate::admin::routing::Peer;
@@ -104,6 +106,8 @@ impl Describe for DescribeGroupsRequest {
                     client_id: member.client_id,
                     client_host: member.client_host,
                     assignment: assignment.into_iter().flatten().flatten().collect(),
+                    protocol_metadata: member.member_metadata,
+                    protocol_assignment: member.member_assignment,
                 }
             });
             let group = description(GroupType::Classic, &it.group_state, it.protocol_data, members);
@@ -126,6 +130,8 @@ impl Describe for ConsumerGroupDescribeRequest {
                 client_id: member.client_id,
                 client_host: member.client_host,
                 assignment: flatten(&member.assignment),
+                protocol_metadata: Bytes::new(),
+                protocol_assignment: Bytes::new(),
             });
             let group =
                 description(GroupType::Consumer, &it.group_state, it.assignor_name, members);
@@ -148,6 +154,8 @@ impl Describe for ShareGroupDescribeRequest {
                 client_id: member.client_id,
                 client_host: member.client_host,
                 assignment: flatten(&member.assignment),
+                protocol_metadata: Bytes::new(),
+                protocol_assignment: Bytes::new(),
             });
             let group = description(GroupType::Share, &it.group_state, it.assignor_name, members);
             Described { id: it.group_id, code: it.error_code, message: it.error_message, group }
@@ -170,6 +178,8 @@ impl Describe for StreamsGroupDescribeRequest {
                 client_id: member.client_id,
                 client_host: member.client_host,
                 assignment: inputs(&member.assignment.active_tasks, &topology),
+                protocol_metadata: Bytes::new(),
+                protocol_assignment: Bytes::new(),
             });
             let group = description(GroupType::Streams, &it.group_state, String::new(), members);
             Described { id: it.group_id, code: it.error_code, message: it.error_message, group }

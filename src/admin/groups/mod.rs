@@ -8,6 +8,8 @@ use std::collections::BTreeMap;
 
 pub use offsets::PartitionLag;
 
+use bytes::Bytes;
+
 use super::dispatch::aim;
 use super::routing::{Access, Peer, Target};
 use super::{Admin, Outcomes, owned};
@@ -127,6 +129,10 @@ pub struct MemberDescription {
     /// Its partitions, sorted. In a streams group, the inputs of its active tasks. Empty while a
     /// classic group rebalances, and for members that are not consumers.
     pub assignment: Vec<TopicPartition>,
+    /// In a classic group, what it joined with, in the format of the group's protocol.
+    pub protocol_metadata: Bytes,
+    /// In a classic group, what the leader gave it, in that format.
+    pub protocol_assignment: Bytes,
 }
 
 impl Admin {

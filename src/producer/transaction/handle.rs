@@ -73,6 +73,13 @@ impl TransactionalProducer {
         self.control.producer.monitor()
     }
 
+    /// A handle with which any task can send, [with reports](Producer::with_reports) too. Its records
+    /// become part of the transaction that is open, and are refused while none is. Unlike with a
+    /// transaction's own `send`, a refusal aborts nothing. Closing it closes this producer.
+    pub fn sender(&self) -> Producer {
+        self.control.producer.clone()
+    }
+
     /// Begins a transaction, once the last one has ended. That needs no request.
     ///
     /// # Errors

@@ -145,6 +145,14 @@ impl TransactionManager {
         self.failure.as_ref()
     }
 
+    /// Why it takes no record now, if it does not.
+    pub(in crate::producer) fn refusal(&self) -> Option<Error> {
+        let is_undecided = self.open.as_ref().is_some_and(|open| open.intent == Intent::Undecided);
+        let outside =
+            || Error::config("a transactional producer takes records only in an open transaction");
+        self.failure.clone().or_else(|| (!is_undecided).then(outside))
+    }
+
     pub(in crate::producer) fn fatal(&self) -> Option<&Error> {
         self.fatal.as_ref()
     }

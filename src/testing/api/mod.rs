@@ -132,6 +132,16 @@ macro_rules! served {
             $($(#[$doc])* $name,)*
         }
 
+        impl ApiKey {
+            /// The request with this number in Kafka's protocol, if the cluster serves it.
+            pub fn from_number(key: i16) -> Option<Self> {
+                $(if key == $request::API.key {
+                    return Some(Self::$name);
+                })*
+                None
+            }
+        }
+
         fn offers() -> Vec<ApiVersion> {
             vec![$(ApiVersion {
                 api_key: $request::API.key,

@@ -29,6 +29,9 @@ async fn a_group_is_described_and_safe_from_changes_until_it_is_empty(rebalancin
     let [member] = &stable.members[..] else { panic!("{stable:?}") };
     assert_eq!((&*member.client_id, &*member.client_host), ("described", "/127.0.0.1"));
     assert_eq!(member.assignment, [team.partition(0), team.partition(1)]);
+    let has_bytes =
+        [&member.protocol_metadata, &member.protocol_assignment].map(|it| !it.is_empty());
+    assert_eq!(has_bytes, [group_type == GroupType::Classic; 2]);
     let listed = async || admin.list_groups().await.unwrap().into_iter().find(|it| it.id == *group);
     let listing = listed().await.unwrap();
     assert_eq!((listing.group_type, &*listing.protocol_type), (group_type, "consumer"));

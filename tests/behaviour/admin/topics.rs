@@ -127,3 +127,22 @@ async fn a_creation_waits_for_a_broker_that_lags() {
     assert_eq!(lagging.count(), 3);
     admin.delete_topic(&name).await.unwrap();
 }
+
+#[tokio::test]
+async fn a_validation_has_the_brokers_verdict_and_changes_nothing() {
+    use klamm::admin::{ConfigChange, ConfigResource};
+    let kafka = Kafka::get().await;
+    let (admin, old, new) =
+        (kafka.client().build().unwrap().admin(), kafka.topic(2).await, unique("tried"));
+    let outcomes = admin.validate_topics([NewTopic::new(&new), NewTopic::new(&old)]).await;
+    assert_eq!([&new, &old].map(|it| outcomes.get(it).unwrap().is_ok()), [true, false]);
+    admin.validate_growth(&old, 3, None).await.unwrap();
+    assert!(admin.validate_growth(&old, 1, None).await.is_err());
+    let resource = ConfigResource::Topic(old.clone());
+    let change = ConfigChange::new(resource.clone()).set("retention.ms", 77);
+    admin.validate_configs([change]).await.into_result().unwrap();
+
+    let configs = admin.describe_configs([resource.clone()]).await.into_result().unwrap();
+    assert_ne!(configs[&resource]["retention.ms"].value.as_deref(), Some("77"));
+    assert_eq!([kafka.partition_count(&new).await, kafka.partition_count(&old).await], [0, 2]);
+}

@@ -273,3 +273,15 @@ async fn time_spent_paused_does_not_count_as_failing() {
     let outcome = within("records", consumer.recv()).await;
     assert_eq!(outcome.map(|it| it.len()).map_err(|it| it.kind()), Ok::<_, ErrorKind>(10));
 }
+
+#[tokio::test]
+async fn records_that_are_held_back_come_later() {
+    let scene = Scene::with_ten_records().await;
+    let mut consumer = scene.consumer(|it| it);
+    consumer.hold_back(&scene.partitions[0], true);
+    support::eventually("a fetch", async || scene.fetched_bytes() > 0).await;
+    support::never(MOMENT, "records", consumer.recv()).await;
+    consumer.hold_back(&scene.partitions[0], false);
+    support::never(MOMENT, "records", consumer.next_event_without_records()).await;
+    expect(&mut consumer, 0..10).await;
+}

@@ -138,3 +138,36 @@ async fn no_context_outlives_a_dropped_send_or_stream_and_no_failure_is_lost_wit
     assert_mentions(&failure(producer.close()).await, &["INVALID_RECORD"]);
     assert_eq!(producer.metrics().failed_records, 1);
 }
+
+#[tokio::test]
+async fn abandoned_records_fail_at_once_and_the_producer_goes_on() {
+    let scene = Scene::new(&[1, 2]).await;
+    let producer = scene.producer(&[]);
+    support::eventually("the partitions", async || {
+        producer.partition_count(&scene.topic) == Some(2)
+    })
+    .await;
+    let has_leader =
+        |number| producer.has_leader(&klamm::TopicPartition::new(scene.topic.as_str(), number));
+    assert_eq!([has_leader(1), has_leader(2)], [true, false]);
+
+    let (sender, mut reports) = producer.with_reports();
+    let stall = scene.proxy.on::<ProduceRequest>().hold_reply();
+    sender.try_send(scene.record(0, "0"), "sent").unwrap();
+    scene.assert_log(0, [0]).await;
+    sender.try_send(scene.record(9, "0"), "unsent").unwrap();
+    producer.abandon_queued();
+    for _ in 0..2 {
+        let report = next(&mut reports).await;
+        let error = report.result().unwrap_err();
+        assert_eq!(
+            (error.kind(), error.is_outcome_unknown()),
+            (ErrorKind::Aborted, *report.context() == "sent")
+        );
+    }
+    stall.release();
+    let delivery = scene.send(&producer, 0, 1).await;
+    assert_eq!(delivery.partition(), Some(0));
+    written(delivery).await;
+    scene.assert_log(0, [0, 1]).await;
+}
