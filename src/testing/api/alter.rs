@@ -10,8 +10,6 @@ use crate::testing::storage::TopicConfig;
 use crate::types::TopicId;
 use crate::wire::messages::*;
 
-const NO_DRY_RUNS: &str = "the test cluster cannot validate this change without making it";
-
 impl Serve for CreatePartitionsRequest {
     async fn serve(self, call: &Call<'_>) -> CreatePartitionsResponse {
         let added = |topic: &CreatePartitionsTopic| {
@@ -26,14 +24,14 @@ impl Serve for CreatePartitionsRequest {
                 check_new_partitions(state, total)?;
                 check_named_once(state, &repeated, &name)?;
                 call.check_topic(Alter, &name)?;
-                if self.validate_only {
-                    return refuse(ErrorCode::INVALID_REQUEST, NO_DRY_RUNS);
-                } else if assignments.is_some_and(|it| !it.is_empty()) {
+                if assignments.is_some_and(|it| !it.is_empty()) {
                     let message = "the test cluster places new partitions itself";
                     return refuse(ErrorCode::INVALID_REPLICA_ASSIGNMENT, message);
                 } else if state.topics.get(&name)?.partitions.len() as i32 == count {
                     let message = format!("topic {name} already has {count} partitions");
                     return refuse(ErrorCode::INVALID_PARTITIONS, message);
+                } else if self.validate_only {
+                    return state.topics.check_growth(&name, count).map(drop);
                 }
                 state.topics.grow(&name, count, &state.brokers)
             });

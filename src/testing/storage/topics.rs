@@ -171,18 +171,27 @@ impl Topics {
         Ok(self.partition_count..self.partition_count + partitions)
     }
 
+    /// The numbers that the added partitions would get.
+    pub(in crate::testing) fn check_growth(
+        &self,
+        name: &str,
+        total: i32,
+    ) -> Result<Range<usize>, Refusal> {
+        let count = self.get(name)?.partitions.len();
+        let Some(added) = usize::try_from(total).ok().and_then(|it| it.checked_sub(count)) else {
+            let message = format!("topic {name} has {count} partitions, and cannot shrink");
+            return refuse(ErrorCode::INVALID_PARTITIONS, message);
+        };
+        self.check_room_for(added)
+    }
+
     pub(in crate::testing) fn grow(
         &mut self,
         name: &str,
         total: i32,
         brokers: &Brokers,
     ) -> Result<(), Refusal> {
-        let count = self.get(name)?.partitions.len();
-        let Some(added) = usize::try_from(total).ok().and_then(|it| it.checked_sub(count)) else {
-            let message = format!("topic {name} has {count} partitions, and cannot shrink");
-            return refuse(ErrorCode::INVALID_PARTITIONS, message);
-        };
-        let numbers = self.check_room_for(added)?;
+        let numbers = self.check_growth(name, total)?;
         self.partition_count = numbers.end;
         let partitions = &mut self.get_mut(name)?.partitions;
         let replicas = place(numbers, partitions[0].replicas.len(), brokers);

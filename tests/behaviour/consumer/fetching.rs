@@ -278,8 +278,8 @@ async fn time_spent_paused_does_not_count_as_failing() {
 async fn records_that_are_held_back_come_later() {
     let scene = Scene::with_ten_records().await;
     let mut consumer = scene.consumer(|it| it);
-    consumer.hold_back(&scene.partitions[0], true);
     support::eventually("a fetch", async || scene.fetched_bytes() > 0).await;
+    consumer.hold_back(&scene.partitions[0], true);
     support::never(MOMENT, "records", consumer.recv()).await;
     consumer.hold_back(&scene.partitions[0], false);
     support::never(MOMENT, "records", consumer.next_event_without_records()).await;
