@@ -143,6 +143,7 @@ async fn a_validation_has_the_brokers_verdict_and_changes_nothing() {
     admin.validate_configs([change]).await.into_result().unwrap();
 
     let configs = admin.describe_configs([resource.clone()]).await.into_result().unwrap();
-    assert_ne!(configs[&resource]["retention.ms"].value.as_deref(), Some("77"));
+    let retention = configs[&resource].get("retention.ms").and_then(|it| it.value.as_deref());
+    assert_ne!(retention, Some("77"));
     assert_eq!([kafka.partition_count(&new).await, kafka.partition_count(&old).await], [0, 2]);
 }
