@@ -249,6 +249,12 @@ impl From<NulError> for KafkaError {
     }
 }
 
+/// A code alone would lose klamm's words, which name the cause.
+pub(crate) fn logged_code_of(error: &klamm::Error) -> RDKafkaErrorCode {
+    log::debug!("{error}");
+    code_of(error)
+}
+
 /// The code that librdkafka gives the same failure.
 pub(crate) fn code_of(error: &klamm::Error) -> RDKafkaErrorCode {
     use RDKafkaErrorCode::*;

@@ -105,6 +105,8 @@ fn closing_commits_what_was_polled_and_not_what_was_queued() {
         let offsets = Vec::from_iter(consumer.iter().take(3).map(|it| it.unwrap().offset()));
         assert_eq!(offsets, [first, first + 1, first + 2]);
         assert_eq!(consumer.position().unwrap().elements()[0].offset(), Offset::Offset(first + 3));
+        let by_hand = consumer.store_offsets(&consumer.position().unwrap());
+        assert_eq!(by_hand, Err(KafkaError::StoreOffset(RDKafkaErrorCode::InvalidArgument)));
     }
 }
 

@@ -17,7 +17,7 @@ pub(crate) use watch::Source;
 use watch::Watch;
 
 use crate::config::{ClientConfig, NativeClientConfig};
-use crate::error::{KafkaError, KafkaResult, RDKafkaErrorCode, code_of};
+use crate::error::{KafkaError, KafkaResult, RDKafkaErrorCode, code_of, logged_code_of};
 use crate::groups::GroupList;
 use crate::metadata::Metadata;
 use crate::mocking::{Mock, MockCluster};
@@ -165,7 +165,7 @@ impl<C: ClientContext> Client<C> {
         let (reply, answer) = oneshot::channel();
         let _task = Task::spawn(async move { _ = reply.send(work.await) });
         match self.wait(timeout, answer) {
-            Some(Ok(outcome)) => outcome.map_err(|error| self.notices.explain(&error)),
+            Some(Ok(outcome)) => outcome.map_err(|error| logged_code_of(&error)),
             _ if self.is_cut_off() => Err(RDKafkaErrorCode::BrokerTransportFailure),
             _ => Err(RDKafkaErrorCode::OperationTimedOut),
         }

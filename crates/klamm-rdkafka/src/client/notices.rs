@@ -79,12 +79,6 @@ impl Notices {
         self.post(Notice::Error(code, reason));
     }
 
-    /// A code alone would lose klamm's words, which name the cause.
-    pub(crate) fn explain(&self, error: &klamm::Error) -> RDKafkaErrorCode {
-        log::debug!("{error}");
-        code_of(error)
-    }
-
     pub(crate) fn note_if_fatal(&self, error: &klamm::Error) {
         if error.is_fatal() && self.fatal.set((code_of(error), error.to_string())).is_ok() {
             self.post_error(code_of(error), error.to_string());

@@ -414,7 +414,7 @@ impl<C: ConsumerContext> Consumer<C> for BaseConsumer<C> {
     }
 
     fn store_offsets(&self, tpl: &TopicPartitionList) -> KafkaResult<()> {
-        if self.client.config.is_on("enable.auto.offset.store") {
+        if self.queues.stores_offsets {
             return Err(KafkaError::StoreOffset(InvalidArgument));
         }
         let results = tpl

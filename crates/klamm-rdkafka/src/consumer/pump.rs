@@ -17,7 +17,7 @@ use super::queues::Queues;
 use super::rebalances::{Change, Rebalances};
 use super::settings::Settings;
 use crate::client::{Notices, Source};
-use crate::error::{RDKafkaErrorCode, code_of};
+use crate::error::{RDKafkaErrorCode, code_of, logged_code_of};
 use crate::runtime::{every, runtime};
 use crate::topic_partition_list::Offset;
 
@@ -372,7 +372,7 @@ impl Pump {
                 let commit = owner.commit_offsets(offsets.clone());
                 self.commits.push(offsets, listener, commit.per_partition());
             }
-            Err(error) => listener.refuse(self.notices.explain(&error)),
+            Err(error) => listener.refuse(logged_code_of(&error)),
         }
     }
 

@@ -138,7 +138,7 @@ pub(super) struct Queues {
     pub(super) room: Notify,
     /// Since the pump last looked.
     pub(super) was_polled: AtomicBool,
-    stores_offsets: bool,
+    pub(super) stores_offsets: bool,
     reports_ends: bool,
 }
 

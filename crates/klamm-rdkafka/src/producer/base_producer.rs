@@ -137,10 +137,7 @@ impl<C: ProducerContext<Part>, Part: Partitioner> BaseProducer<C, Part> {
         }
 
         let context = &**self.context();
-        let mut has_served = false;
-        while self.client.notices.serve(context).is_some() {
-            has_served = true;
-        }
+        let had_notices = std::iter::from_fn(|| self.client.notices.serve(context)).count() > 0;
         let mut release = Release(&self.outbox, 0);
         for Outcome { sent, opaque, place, error } in
             std::iter::from_fn(|| self.outbox.next()).take(Self::TURN)
@@ -154,9 +151,8 @@ impl<C: ProducerContext<Part>, Part: Partitioner> BaseProducer<C, Part> {
                 None if self.reports_successes => context.delivery(&Ok(message), opaque),
                 None => {}
             }
-            has_served = true;
         }
-        has_served
+        had_notices || release.1 > 0
     }
 }
 
