@@ -12,79 +12,91 @@ macro_rules! consumer_settings {
         $then! {
             ConsumerSettings as consumer;
 
-            /// The group whose members share the subscribed topics and their committed offsets.
-            /// It is needed to subscribe, and to commit.
+            /// The consumer group. It is needed to subscribe, and to commit offsets.
             group_id: String = "", ["group.id"];
-            /// A name that makes this member static: it does not leave on close, and gets its
-            /// partitions back without a rebalance if it returns within the session timeout.
+            /// Makes this a static member. A static member does not leave the group on close, and
+            /// gets its partitions back without a rebalance if it returns within the session
+            /// timeout.
             group_instance_id: String = "", ["group.instance.id"];
-            /// The protocol with which the group divides its partitions.
+            /// The rebalance protocol. `consumer` is that of KIP-848, and needs Kafka 4.0.
             group_protocol: GroupProtocol = "classic", ["group.protocol"];
-            /// The assignors that this member offers under the classic protocol, best first. It
-            /// rebalances incrementally only if all of them are cooperative.
+            /// The assignors that this member offers under the classic protocol, in order of
+            /// preference. Rebalances are incremental only if all the listed assignors are
+            /// cooperative.
             assignment_strategies: Strategies = "range,cooperative-sticky", ["partition.assignment.strategy"];
-            /// The broker's assignor to ask for under `group.protocol=consumer`.
+            /// The server-side assignor to ask for under `group.protocol=consumer`.
             remote_assignor: String = "", ["group.remote.assignor"];
-            /// How long the group waits for a silent member. A member that has had no answer for
-            /// this long gives up its partitions as lost. Under `group.protocol=consumer` the
-            /// broker's value applies, and this one only if the member may not read that.
+            /// How long the group waits for a member's heartbeat. A member that has had no response
+            /// for this long treats its partitions as lost. Under `group.protocol=consumer` the
+            /// broker's value applies, and klamm uses this one only if it cannot read the group's
+            /// config.
             session_timeout: Duration = "45000", ["session.timeout.ms"], 1..=MAX;
-            /// How often a member of a classic group reports, and so how soon it learns of a
-            /// rebalance. Unless you set it, it is at most a third of the session timeout.
+            /// How often a member of a classic group sends a heartbeat, and so how soon it learns
+            /// of a rebalance. Unless you set it, it is at most a third of the session timeout.
             heartbeat_interval: Duration = "3000", ["heartbeat.interval.ms"], 1..=MAX;
-            /// How long the application may go without receiving before its partitions are lost.
-            /// Time spent waiting for records, or with every partition paused, does not count.
+            /// How long the application may go without asking for records before it loses its
+            /// partitions. Time spent waiting for records, or with every partition paused, does not
+            /// count.
             max_poll_interval: Duration = "300000", ["max.poll.interval.ms"], 1..=MAX;
-            /// When offsets are committed.
+            /// Whether offsets are committed automatically. With `marked`, automatic commits cover
+            /// only records on which you have called `mark_done`. Without a `group.id` nothing is
+            /// committed, and setting `true` or `marked` is an error.
             commit_mode: CommitMode = "true", ["enable.auto.commit", "commit.mode"];
-            /// How often what is done is committed, unless commits are manual. As in librdkafka,
-            /// the property's value 0 turns the timer off, which leaves the commits at a revocation
-            /// and on close. For Java's 0, as often as possible, give 1.
+            /// How often offsets are committed automatically. As in librdkafka, the property value
+            /// 0 turns the timer off, and offsets are then committed only on revocation and on
+            /// close. To commit as often as possible, as 0 does in Java, set 1.
             auto_commit_interval: Duration = "5000", ["auto.commit.interval.ms"], 0..=MAX;
-            /// Where to start without a committed offset. Unless this is `none`, a partition that
-            /// is newer than the group's subscription is read from its start, and a consumer that retention
-            /// has overtaken goes on at the oldest record.
+            /// Where to start in a partition without a committed offset. `ExactlyOnce` defaults to
+            /// `earliest`. Two cases start at the oldest record with any value but `none`: a
+            /// partition that was added after the group subscribed, and a position that retention
+            /// has deleted.
             auto_offset_reset: OffsetReset = "latest", ["auto.offset.reset"];
-            /// Whether records of open and aborted transactions are seen. Java's default is
-            /// `read_uncommitted`.
+            /// Whether the consumer sees records of open and aborted transactions. The default
+            /// differs from Java's, which is `read_uncommitted`.
             isolation_level: IsolationLevel = "read_committed", ["isolation.level"];
-            /// How many bytes a broker gathers before it answers a fetch, up to what that has room for.
+            /// How many bytes a broker gathers before it responds to a fetch. It is capped at
+            /// `fetch.max.bytes` and `fetch.buffer.bytes`.
             fetch_min_bytes: usize = "1", ["fetch.min.bytes"], 0..=MAX;
-            /// How long a broker waits for those bytes.
+            /// The longest that a broker waits to gather `fetch.min.bytes`. Unless you set it, it
+            /// drops to 100 ms while another partition is about to be fetched from the same broker.
             fetch_max_wait: Duration = "500", ["fetch.max.wait.ms", "fetch.wait.max.ms"], 0..=MAX;
             /// The most bytes in one fetch. A single batch that is larger still comes through.
             fetch_max_bytes: usize = "52428800", ["fetch.max.bytes"], 1..=MAX;
-            /// The most bytes of one partition in one fetch, with the same exception. Unless you
-            /// set it, it rises for large batches, and while a long round trip limits the rate.
+            /// The most bytes of one partition in one fetch. A single batch that is larger still
+            /// comes through. Unless you set it, it rises for large batches, and while network
+            /// latency limits throughput.
             max_partition_fetch_bytes: usize = "1048576", ["max.partition.fetch.bytes", "fetch.message.max.bytes"], 1..=MAX;
-            /// The memory for all fetches that are in flight or not yet handed out.
+            /// The memory for all fetched data that is in flight or not yet returned to the
+            /// application.
             fetch_buffer_bytes: usize = "33554432", ["fetch.buffer.bytes"], 1024..=MAX;
-            /// The most that one batch may decompress to. The index of its records, at 32 bytes
-            /// each, may take as much again.
+            /// The largest size that one batch may decompress to. klamm's index of the batch, at 32
+            /// bytes a record, may take as much memory again.
             max_decompressed_batch_bytes: usize = "268435456", ["max.decompressed.batch.bytes"], 1024..=1 << 30;
-            /// The most records that are handed out at once. Unless you set it, a consumer with a
-            /// `group.id` gets 500, and more while it handles them within 1/300 of
+            /// The most records that one `recv` returns. Unless you set it, a consumer with a
+            /// `group.id` starts at 500, and gets more as long as it processes them within 1/300 of
             /// `max.poll.interval.ms`.
             max_poll_records: usize = "2147483647", ["max.poll.records"], 1..=MAX;
-            /// Regular expressions. A subscription by pattern leaves out each topic in whose name one of
-            /// them is found.
+            /// Regular expressions for topics to leave out of a pattern subscription. A match
+            /// anywhere in the topic's name counts.
             excluded_topics: Names = "", ["topic.blacklist"];
-            /// Whether a subscription by pattern leaves out Kafka's own topics.
+            /// Whether a pattern subscription leaves out Kafka's internal topics.
             exclude_internal_topics: bool = "true", ["exclude.internal.topics"];
-            /// Topics whose records are handed out first, the most urgent first. A topic that is later
-            /// in the list, or not in it, waits while an earlier one has any.
+            /// Topics whose records are returned first, in order of priority. A topic that is later
+            /// in the list, or not in it, waits while an earlier topic has records.
             preferred_topics: Names = "", ["preferred.topics"];
-            /// Whether the record with the lowest timestamp comes next, of the next ones of all partitions.
-            /// Otherwise partitions take turns.
+            /// Whether partitions are merged by timestamp: of the next records of all partitions,
+            /// the one with the lowest timestamp is returned first. Otherwise partitions take
+            /// turns.
             timestamp_order: bool = "false", ["timestamp.order"];
-            /// Under `timestamp.order`, for how long after its last record a partition that has been read
-            /// to its end holds up the others.
+            /// Under `timestamp.order`, how long the other partitions wait for a partition that has
+            /// been read to its end, counted from its last record.
             max_idle_wait: Duration = "500", ["timestamp.order.max.idle.ms"], 0..=MAX;
             /// Whether the checksum of each batch is verified.
             check_crcs: bool = "true", ["check.crcs"];
-            /// Whether reaching the end of a partition is an event.
+            /// Whether reaching the end of a partition raises a `CaughtUp` event.
             caught_up_events: bool = "false", ["enable.partition.eof"];
-            /// The same, with an event that also says at which offset: `CaughtUpAt`.
+            /// Whether reaching the end of a partition raises a `CaughtUpAt` event, which includes
+            /// the offset.
             caught_up_offsets: bool = "false", ["enable.partition.eof.offsets"];
         }
     };

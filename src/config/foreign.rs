@@ -103,7 +103,7 @@ pub(super) const FOREIGN: &[Foreign] = &[
     skip(
         "builtin.features enabled_events enable.random.seed internal.* offset.store.path \
          offset.store.sync.interval.ms go.* dotnet.*",
-        "it concerns the insides of another client",
+        "it is internal to another client",
     ),
     only("transaction.two.phase.commit.enable", &["false"], "two-phase commit is not supported"),
     only(
@@ -111,7 +111,7 @@ pub(super) const FOREIGN: &[Foreign] = &[
         &["DefaultPartitioner", "RoundRobinPartitioner", "UniformStickyPartitioner"],
         "keys would go to other partitions; use ProducerBuilder::partitioner or Record::partition",
     ),
-    only("partitioner.ignore.keys", &["true", "false"], "it is a switch"),
+    only("partitioner.ignore.keys", &["true", "false"], "it is a boolean"),
     refuse(
         "interceptor.classes plugin.library.paths",
         "plug-ins cannot be loaded; do their work around send and recv",
@@ -121,7 +121,7 @@ pub(super) const FOREIGN: &[Foreign] = &[
          share.delivery.count.limit",
         "it is a property of the group, which is set on the brokers",
     ),
-    refuse("bootstrap.controllers", "only brokers are spoken to; use bootstrap.servers"),
+    refuse("bootstrap.controllers", "klamm connects only to brokers; use bootstrap.servers"),
     only("group.protocol.type", &["consumer"], "only consumer groups can be joined"),
     only("offset.store.method", &["broker"], "offsets are committed to the brokers"),
     only("queuing.strategy", &["fifo"], "records are sent in order"),

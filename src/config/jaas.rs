@@ -38,7 +38,7 @@ pub(super) const KEPT: &[(&str, &str)] = &[
         "oauth.access.token oauth.access.token.location oauth.refresh.token oauth.refresh.token.location \
          oauth.password.grant.username oauth.password.grant.password oauth.client.assertion \
          oauth.client.assertion.type oauth.client.credentials.grant.type",
-        "Strimzi's other ways to a token",
+        "Strimzi's other token sources and grants",
     ),
     ("unsecuredLogin*", "Unsigned tokens"),
     ("useKeyTab renewTGT ticketCache", "Kerberos"),

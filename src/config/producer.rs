@@ -16,44 +16,51 @@ macro_rules! producer_settings {
         $then! {
             ProducerSettings as producer;
 
-            /// How many replicas must have a record before it counts as written. Anything but
-            /// `all` turns idempotence off.
+            /// How many replicas must have a record before it counts as written. Anything but `all`
+            /// turns idempotence off, or is an error if you set `enable.idempotence=true`.
             acks: Acks = "all", ["acks", "request.required.acks"];
-            /// Whether brokers discard what a retry would write twice.
+            /// Whether brokers discard the duplicates that retries would write. Unless you set it,
+            /// it is off with `acks=0`, `acks=1` or `retries=0`.
             idempotence: bool = "true", ["enable.idempotence"];
-            /// Whether a partition's first failed record fails all later ones, so that nothing is
-            /// ever written behind a gap. That partition then needs a new producer.
+            /// Whether the first failed record of a partition fails all later ones, so that nothing
+            /// is written after a gap. Writing to that partition again takes a new producer. Needs
+            /// idempotence.
             gapless: bool = "false", ["enable.gapless.guarantee"];
-            /// The size at which a partition's batch is full, before compression. Memory is taken
-            /// as a batch grows, so a high limit costs nothing at low rates. Unless you set it, it
-            /// rises to at most 1 MB while a long round trip limits the rate, and is 16 KiB with
-            /// `acks=0`, where a batch that is too large for its topic would be lost unnoticed.
+            /// The size at which a partition's batch is full, before compression. Memory is
+            /// allocated as a batch grows, so a high limit costs nothing at low rates. Unless you
+            /// set it, it rises to at most 1 MB while network latency limits throughput. With
+            /// `acks=0` the default is 16 KiB, because a batch that is too large for its topic
+            /// would be lost unnoticed.
             batch_size: usize = "262144", ["batch.size"], 0..=MAX;
             /// How long a batch that is not full waits for more records. At zero, an idle
             /// connection sends at once, and batches grow while a request is in flight.
             linger: Duration = "0", ["linger.ms", "queue.buffering.max.ms"], 0..=MAX;
-            /// The memory for records that are not yet acknowledged. When it is full, sends wait
-            /// their turn.
+            /// The memory for records that are not yet acknowledged. When it is full, sends wait in
+            /// order for up to `max.block.ms`.
             buffer_memory: usize = "33554432", ["buffer.memory"], 1024..=i64::MAX / 2;
             /// How long a send may wait for room in the buffer and for its topic's metadata.
             max_block: Duration = "60000", ["max.block.ms"], 0..=MAX;
-            /// The most batch bytes in one request, and so the limit for one record. Unless you set
-            /// it, requests are filled to 1,000,000 bytes, and except on Azure Event Hubs grow
-            /// beyond that while a long round trip limits the rate.
+            /// The most bytes of batches in one request, and so the size limit for one record.
+            /// Unless you set it, requests are filled to 1,000,000 bytes, and grow beyond that
+            /// while network latency limits throughput. On Azure Event Hubs the default is a fixed
+            /// 1,000,000.
             max_request_size: usize = "1048576", ["max.request.size", "message.max.bytes"], 100..=1 << 30;
-            /// How many requests a broker may have unanswered. An idempotent producer puts each
-            /// partition in at most five of them. Without idempotence it is one, to keep order,
-            /// unless you set this.
+            /// How many Produce requests may be in flight to one broker. An idempotent producer has
+            /// at most five batches of a partition in flight. Without idempotence, a partition has
+            /// only one, to keep order, unless you set this.
             max_in_flight: usize = "5", ["max.in.flight.requests.per.connection", "max.in.flight"], 1..=MAX;
-            /// How often a batch is sent again. Zero turns idempotence off. With `acks=0`, a batch
-            /// that may have arrived is never sent again.
+            /// How many times a failed batch is retried. 0 turns idempotence off, or is an error if
+            /// you set `enable.idempotence=true`. With `acks=0`, a batch that may have arrived is
+            /// never retried.
             retries: u32 = "2147483647", ["retries", "message.send.max.retries"], 0..=MAX;
-            /// The limit from a batch's first record to its outcome, with all retries. Unless you set it, it rises
-            /// for a `linger.ms` that would take most of it.
+            /// The timeout from a batch's first record until the batch succeeds or fails, including
+            /// all retries. Unless you set it, a `linger.ms` of 60000 or more raises it to at least
+            /// `linger.ms` plus `request.timeout.ms`.
             delivery_timeout: Duration = "120000", ["delivery.timeout.ms", "message.timeout.ms"], 1..=MAX;
             /// The codec for batches.
             compression: Compression = "none", ["compression.type", "compression.codec"];
-            /// The level for whichever codec is chosen, or -1 for that codec's own setting.
+            /// The level for whichever codec is chosen, or -1 for the codec's default. If you also
+            /// set the codec's own level, such as `compression.zstd.level`, that one wins.
             compression_level: i32 = "-1", ["compression.level"], -1..=22;
             /// The level for gzip, or -1 for its default of 6.
             gzip_level: i32 = "-1", ["compression.gzip.level"], -1..=9;
@@ -62,16 +69,18 @@ macro_rules! producer_settings {
             lz4_level: i32 = "9", ["compression.lz4.level"], 1..=17;
             /// The level for zstd. Negative levels are faster.
             zstd_level: i32 = "3", ["compression.zstd.level"], -131_072..=22;
-            /// Whose mapping from keys to partitions to follow, by librdkafka's names. Those without
-            /// `random` keep all records without a key in one partition.
+            /// How keys map to partitions, by librdkafka's names. `murmur2_random` matches Java.
+            /// The values without `random` send all records without a key to one partition.
             key_hash: KeyHash = "murmur2_random", ["partitioner"];
-            /// The name that makes a producer transactional, and under which it fences earlier
-            /// instances. Each instance that runs at the same time needs its own.
+            /// The id of a transactional producer. A new producer fences earlier ones with the same
+            /// id, so instances that run at the same time each need their own.
             transactional_id: String = "", ["transactional.id"];
-            /// The limit from a transaction's first record to its commit. The producer aborts a
-            /// tenth of this early, at most a second, so that the broker does not have to.
+            /// The timeout from a transaction's first record to its commit. The producer aborts
+            /// slightly before the broker would: a tenth of the timeout earlier, but at most a
+            /// second.
             transaction_timeout: Duration = "60000", ["transaction.timeout.ms"], 100..=MAX;
-            /// After this long without a record, a topic's metadata is no longer kept fresh.
+            /// A topic's metadata is no longer refreshed once nothing has been sent to the topic
+            /// for this long.
             metadata_max_idle: Duration = "300000", ["metadata.max.idle.ms"], 1000..=MAX;
         }
     };

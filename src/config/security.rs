@@ -16,22 +16,25 @@ macro_rules! security_settings {
         $then! {
             SecuritySettings as security;
 
-            /// Whether connections are encrypted with TLS, and whether they log in with SASL.
+            /// Whether connections are encrypted with TLS, and whether they authenticate with SASL.
+            /// It must be set if there are credentials or TLS settings.
             security_protocol: SecurityProtocol = "PLAINTEXT", ["security.protocol"];
-            /// The library that does TLS. OpenSSL takes certificates and keys that rustls does not.
+            /// The TLS library. OpenSSL accepts some certificates and keys that rustls rejects.
+            /// `aws-lc-rs` and `openssl` each need the cargo feature of that name.
             tls_backend: TlsBackend = "rustls", ["tls.backend"];
             /// The certificates to trust in place of the platform's: a PEM, DER, PKCS#12 or JKS
             /// file, or a folder of PEM files.
             truststore_location: PathBuf = "", ["ssl.truststore.location", "ssl.ca.location"];
-            /// The password of that file. A JKS file can be read without it.
+            /// The password of the truststore. A JKS truststore can be read without it.
             truststore_password: Secret = "", ["ssl.truststore.password"];
             /// Certificates to trust in place of the platform's, as PEM text.
             ca_pem: Secret = "", ["ssl.truststore.certificates", "ssl.ca.pem"];
-            /// A PEM or DER file of revocation lists. Each broker's issuer must have one in it.
+            /// A PEM or DER file of certificate revocation lists. It must have a list from the
+            /// issuer of each broker's certificate.
             crl_location: PathBuf = "", ["ssl.crl.location"];
             /// The client's key and certificate chain in one PKCS#12, JKS or PEM file.
             keystore_location: PathBuf = "", ["ssl.keystore.location"];
-            /// The password of that file.
+            /// The password of the keystore.
             keystore_password: Secret = "", ["ssl.keystore.password"];
             /// A file with the client's certificate, followed by any intermediate ones.
             certificate_location: PathBuf = "", ["ssl.certificate.location"];
@@ -41,55 +44,57 @@ macro_rules! security_settings {
             key_location: PathBuf = "", ["ssl.key.location"];
             /// The client's private key as PEM text.
             key_pem: Secret = "", ["ssl.keystore.key", "ssl.key.pem"];
-            /// The password of an encrypted key, if it is not that of the key store.
+            /// The password of an encrypted key, if it differs from the keystore's.
             key_password: Secret = "", ["ssl.key.password"];
-            /// Whether a broker's certificate must name the host that was dialled. Its chain is
-            /// checked either way.
+            /// Whether a broker's certificate must match the host that the client connects to. The
+            /// certificate chain is verified either way.
             verify_hostname: HostCheck = "https", ["ssl.endpoint.identification.algorithm"];
-            /// Whether brokers' certificates are checked at all. Without that, anyone on the
-            /// network can pose as a broker and collect passwords.
+            /// Whether brokers' certificates are verified at all. If false, anyone on the network
+            /// can pose as a broker and collect passwords.
             verify_certificates: bool = "true", ["enable.ssl.certificate.verification"];
-            /// The versions of TLS that may be used. Those before 1.2 never are.
+            /// The versions of TLS that may be used. Versions before 1.2 are never used.
             tls_versions: Names = "TLSv1.2,TLSv1.3", ["ssl.enabled.protocols"];
             /// The newest version of TLS that may be used.
             tls_newest_version: String = "TLSv1.3", ["ssl.protocol"];
             /// The cipher suites that may be used, by their IANA or OpenSSL names. Empty leaves them
             /// to the library. OpenSSL also takes its cipher strings.
             cipher_suites: Names = "", ["ssl.cipher.suites"];
-            /// The groups for the key exchange, as OpenSSL lists them. It needs that backend.
+            /// The groups for the key exchange, in OpenSSL's syntax. Needs `tls.backend=openssl`.
             tls_groups: String = "", ["ssl.curves.list"];
-            /// The signature algorithms, as OpenSSL lists them. It needs that backend.
+            /// The signature algorithms, in OpenSSL's syntax. Needs `tls.backend=openssl`.
             tls_signature_algorithms: String = "", ["ssl.sigalgs.list"];
-            /// OpenSSL's providers to load for the whole process, such as `fips,base`. It needs
-            /// that backend.
+            /// The OpenSSL providers to load for the whole process, such as `fips,base`. Needs
+            /// `tls.backend=openssl`.
             openssl_providers: Names = "", ["ssl.providers"];
-            /// How to log in. It need not be given if a token provider or the login module in
-            /// `sasl.jaas.config` implies it.
+            /// The SASL mechanism. PLAIN is never assumed: you must set this, unless a token
+            /// source, the Kerberos settings or the login module in `sasl.jaas.config` implies a
+            /// mechanism. `ScramLoginModule` implies none.
             sasl_mechanism: SaslMechanism = "PLAIN", ["sasl.mechanism", "sasl.mechanisms"];
-            /// The user for PLAIN and SCRAM.
+            /// The user name for PLAIN and SCRAM.
             sasl_username: String = "", ["sasl.username"];
-            /// That user's password.
+            /// The password for PLAIN and SCRAM.
             sasl_password: Secret = "", ["sasl.password"];
             /// Whether the SCRAM user and password are a delegation token's id and HMAC.
             sasl_delegation_token: bool = "false", ["sasl.delegation.token"];
             /// Extensions that are sent with every OAUTHBEARER token.
             sasl_extensions: Extensions = "", ["sasl.oauthbearer.extensions"];
-            /// The limit for getting one token from the token provider or the token endpoint.
+            /// The timeout for getting one token from the token provider or the token endpoint.
             token_timeout: Duration = "30000", ["sasl.login.read.timeout.ms", "sasl.login.connect.timeout.ms"], 1..=MAX;
             /// Whether the client makes its own unsigned tokens, for brokers in development. It
             /// needs the cargo feature `oidc`.
             unsigned_tokens: bool = "false", ["enable.sasl.oauthbearer.unsecure.jwt"];
-            /// The claims of those tokens, as in `principal=app scope=a,b lifeSeconds=600`. Otherwise
-            /// it is text for a token provider.
+            /// The claims of unsigned tokens, as in `principal=app scope=a,b lifeSeconds=600`, or
+            /// `query=...` for an Azure managed identity. A token provider of your own can also
+            /// read it.
             oauthbearer_config: Secret = "", ["sasl.oauthbearer.config"];
-            /// The URL at which an OpenID Connect provider gives tokens, or a `file:` URL of a
-            /// token. It needs the cargo feature `oidc`.
+            /// The URL of an OpenID Connect token endpoint, or a `file:` URL of a token. Needs the
+            /// cargo feature `oidc`.
             oidc_token_endpoint: Secret = "", ["sasl.oauthbearer.token.endpoint.url"];
-            /// What is exchanged for a token there.
+            /// The OAuth grant type to use at the token endpoint.
             oidc_grant: OidcGrant = "client_credentials", ["sasl.oauthbearer.grant.type"];
-            /// The client's id at that provider.
+            /// The OAuth client id for the token endpoint.
             oidc_client_id: String = "", ["sasl.oauthbearer.client.credentials.client.id", "sasl.oauthbearer.client.id"];
-            /// The client's secret at that provider.
+            /// The OAuth client secret for the token endpoint.
             oidc_client_secret: Secret = "", ["sasl.oauthbearer.client.credentials.client.secret", "sasl.oauthbearer.client.secret"];
             /// The scope to ask for.
             oidc_scope: String = "", ["sasl.oauthbearer.scope"];
@@ -100,46 +105,50 @@ macro_rules! security_settings {
             /// The certificates to trust for the token endpoint in place of the platform's, in any
             /// format that `ssl.truststore.location` takes.
             oidc_ca_location: PathBuf = "", ["https.ca.location"];
-            /// The password of that file.
+            /// The password of the truststore in `https.ca.location`.
             oidc_ca_password: Secret = "", ["https.ca.password"];
             /// The certificates to trust for the token endpoint, as PEM text.
             oidc_ca_pem: Secret = "", ["https.ca.pem"];
             /// A proxy for the token endpoint, in the form of `proxy.url`.
             oidc_proxy_url: Secret = "", ["https.proxy.url"];
-            /// A file with a signed JWT for the token endpoint. It is read for each request.
+            /// A file with an assertion (a signed JWT) for the token endpoint. It is read for each
+            /// request.
             assertion_file: PathBuf = "", ["sasl.oauthbearer.assertion.file"];
-            /// A file with the key that the client signs its own JWTs with.
+            /// A file with the private key with which klamm signs assertions itself.
             assertion_key_location: PathBuf = "", ["sasl.oauthbearer.assertion.private.key.file"];
-            /// That key as PEM text.
+            /// The key for signing assertions, as PEM text.
             assertion_key_pem: Secret = "", ["sasl.oauthbearer.assertion.private.key.pem"];
-            /// The password of that key.
+            /// The password of the key for signing assertions.
             assertion_key_password: Secret = "", ["sasl.oauthbearer.assertion.private.key.passphrase"];
-            /// How those JWTs are signed.
+            /// The algorithm for signing assertions.
             assertion_algorithm: AssertionAlgorithm = "RS256", ["sasl.oauthbearer.assertion.algorithm"];
-            /// A JSON file with a `header` and a `payload` for them.
+            /// A JSON file with a `header` and a `payload` that each assertion starts from.
             assertion_template: PathBuf = "", ["sasl.oauthbearer.assertion.template.file", "sasl.oauthbearer.assertion.jwt.template.file"];
-            /// Their `iss` claim.
+            /// The `iss` claim of assertions.
             assertion_issuer: String = "", ["sasl.oauthbearer.assertion.claim.iss"];
-            /// Their `sub` claim.
+            /// The `sub` claim of assertions.
             assertion_subject: String = "", ["sasl.oauthbearer.assertion.claim.sub"];
-            /// Their `aud` claim.
+            /// The `aud` claim of assertions.
             assertion_audience: String = "", ["sasl.oauthbearer.assertion.claim.aud"];
-            /// For how many seconds each is valid.
+            /// For how many seconds an assertion is valid.
             assertion_lifetime_seconds: u32 = "300", ["sasl.oauthbearer.assertion.claim.exp.seconds"], 0..=MAX;
-            /// By how many seconds each is backdated, for a provider whose clock is behind.
+            /// By how many seconds an assertion's `nbf` claim is backdated, for a provider whose
+            /// clock is behind.
             assertion_leeway_seconds: u32 = "60", ["sasl.oauthbearer.assertion.claim.nbf.seconds"], 0..=MAX;
-            /// Whether each has a unique `jti` claim.
+            /// Whether each assertion has a unique `jti` claim.
             assertion_has_id: bool = "false", ["sasl.oauthbearer.assertion.claim.jti.include"];
             /// The first part of the brokers' Kerberos principals.
             kerberos_service_name: String = "kafka", ["sasl.kerberos.service.name"];
-            /// The client's Kerberos principal. Empty means whoever has the ticket cache.
+            /// The client's Kerberos principal. If empty, it is `kafkaclient` with a keytab, and
+            /// otherwise the ticket cache's principal.
             kerberos_principal: String = "", ["sasl.kerberos.principal"];
-            /// A keytab to get that principal's tickets with.
+            /// A keytab from which `kinit` gets the client's tickets.
             kerberos_keytab: PathBuf = "", ["sasl.kerberos.keytab"];
-            /// The path of `kinit`, or a shell command that gets a ticket in its place.
+            /// The path of `kinit`, or a shell command to run in its place.
             kerberos_kinit: Secret = "", ["sasl.kerberos.kinit.cmd"];
-            /// The wait after `kinit` was refused, of at least 10 seconds. With zero, `kinit` only
-            /// runs when a login finds no valid ticket.
+            /// The wait before `kinit` runs again after the KDC has refused it. The wait is never
+            /// under 10 seconds. With 0, tickets are not renewed in advance: `kinit` runs only when
+            /// authentication lacks a usable ticket.
             kerberos_relogin_pause: Duration = "60000", ["sasl.kerberos.min.time.before.relogin"], 0..=MAX;
         }
     };

@@ -9,21 +9,23 @@ macro_rules! share_settings {
         $then! {
             ShareSettings as share;
 
-            /// The share group whose members divide the records among them. No group of another
-            /// type may have this name.
+            /// The share group. No group of another type may have the same id.
             group_id: String = "", ["group.id"];
-            /// For how long the lock of a record that you hold is renewed without being asked.
-            /// After that it runs out, so that a stuck worker does not keep the record for ever.
+            /// For how long klamm automatically renews the acquisition lock of a record that you
+            /// hold. The lock then expires, so that a stuck worker does not keep the record for
+            /// ever.
             max_lock_renewal: Duration = "300000", ["share.lock.renewal.max.ms"], 0..=MAX;
-            /// The most records that are taken from a broker at once. A worker that handles fewer
-            /// in a second takes fewer. Unless you set it, it is rounded up to whole batches.
+            /// The most records that are acquired from a broker at once. A consumer acquires only
+            /// about as many as it processes in a second. Unless you set it, the broker may round
+            /// it up to whole batches.
             max_poll_records: usize = "500", ["max.poll.records"], 1..=MAX;
-            /// How long a broker waits for records before it answers a fetch. Closing waits for
-            /// that answer. While records from that broker are held, it is at most 100 ms.
+            /// How long a broker waits for records before it responds to a fetch. Closing the
+            /// consumer waits for that response. While the consumer holds records from that broker,
+            /// the wait is at most 100 ms.
             fetch_max_wait: Duration = "500", ["fetch.max.wait.ms", "fetch.wait.max.ms"], 0..=MAX;
             /// The most bytes in one fetch. A single batch that is larger still comes through.
             fetch_max_bytes: usize = "8388608", ["fetch.max.bytes"], 1..=MAX;
-            /// The most that one batch may decompress to.
+            /// The largest size that one batch may decompress to.
             max_decompressed_batch_bytes: usize = "268435456", ["max.decompressed.batch.bytes"], 1024..=1 << 30;
             /// Whether the checksum of each batch is verified.
             check_crcs: bool = "true", ["check.crcs"];
