@@ -70,8 +70,10 @@ impl Surveyor<'_> {
             return;
         }
         let waiting = Waiting::new(Work::Transaction, Some(manager.outcomes().commits as i64));
+        // While aborts keep completing, a request that is retried on the way is not the cause.
+        let is_aborting = abort.as_ref().is_some_and(|(_, at)| survey.is_recent(*at));
         survey.note(waiting.at_least(Status::Degraded, abort.is_some()), || {
-            match (manager.last_error(), &abort) {
+            match (manager.last_error().filter(|_| !is_aborting), &abort) {
                 (Some(error), _) => Reason::failing(error),
                 (None, Some((cause, _))) => Reason::error(Cause::Aborted, cause),
                 (None, None) => Reason::new(Cause::NoAnswer, "its coordinator has not answered"),

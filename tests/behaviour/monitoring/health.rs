@@ -283,6 +283,25 @@ async fn renewing_offsets_does_not_hide_that_every_step_aborts() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_busy_coordinator_does_not_hide_that_every_transaction_aborts() {
+    let scene = Simulation::new(1);
+    let builder = scene.client.producer().transactional_id("t");
+    let mut producer = builder.build_transactional().await.unwrap();
+    let aborting = async {
+        loop {
+            let transaction = producer.begin().await.unwrap();
+            transaction.send(Record::new(TOPIC, "v")).await.unwrap().await.unwrap();
+            let _busy =
+                scene.cluster.on(ApiKey::EndTxn).times(9).fail(ErrorCode::CONCURRENT_TRANSACTIONS);
+            transaction.abort().await.unwrap();
+            sleep(SECOND).await;
+        }
+    };
+    let expected = [Status::Degraded, Status::Stuck].map(|it| (it, Some(Cause::Aborted)));
+    assert_eq!(scene.changes(MINUTE * 10, aborting).await, expected);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_partition_that_gaplessness_has_stopped_stays_stuck() {
     let scene = Simulation::new(1);
     let producer = scene.producer(&[("enable.gapless.guarantee", "true")]);

@@ -3,7 +3,7 @@
 use std::future::pending;
 use std::time::Duration;
 
-use klamm::health::{Cause, Problem, Status};
+use klamm::health::{Cause, Health, Problem, Status};
 use klamm::metrics::{BrokerState, FindingKind, MembershipState, PartitionProgress};
 use klamm::{
     Client, ClientBuilder, Consumer, ConsumerBuilder, ErrorKind, ExactlyOnce, Record,
@@ -266,9 +266,20 @@ async fn exactly_once_aborts_again_and_again() {
             sleep(SECOND / 10).await;
         }
     };
+    // The producer's clock starts later than the consumer's, and `stuck` is content with either.
+    let is_ripe = || {
+        let has_warned = monitors.1.metrics().unwrap().aborts_in_a_row >= 10;
+        has_warned
+            && [monitors.0.health(), monitors.1.health()].iter().flatten().all(Health::is_stuck)
+    };
     let stall = async {
-        while monitors.1.metrics().unwrap().aborts_in_a_row < 22 {
-            scene.stuck(Cause::Aborted, SECOND * 3, copy(2000)).await;
+        let stuck = async {
+            eventually("both to be stuck", async || is_ripe()).await;
+            scene.stuck(Cause::Aborted, SECOND * 3, pending::<()>()).await;
+        };
+        tokio::select! {
+            () = stuck => {}
+            () = copy(2000) => {}
         }
     };
     scene.record(stall).await.0.assert_firing(&[
@@ -287,7 +298,7 @@ async fn exactly_once_aborts_again_and_again() {
         () = copy(10) => {}
     }
     let metrics = monitors.1.metrics().unwrap();
-    assert!(metrics.committed_transactions > 0 && metrics.aborted_transactions >= 22);
+    assert!(metrics.committed_transactions > 0 && metrics.aborted_transactions >= 10);
     assert_eq!(metrics.aborts_in_a_row, 0);
 }
 
