@@ -105,7 +105,7 @@ impl Delivery<'_> {
             partition.progress.pass(end, self.timer.calls());
             return None;
         }
-        partition.note_fed();
+        partition.note_handed_out(self.timer.calls(), run.entries()[entries.start].offset);
         self.timer.hand_out(entries.len());
         self.env.metrics.records += entries.len() as u64;
         if let (0, timestamp @ 0..) = (entries.start, run.entries()[0].timestamp) {

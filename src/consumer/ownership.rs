@@ -18,7 +18,6 @@ use super::env::Env;
 use super::event::Revocation;
 use super::partition::Partition;
 use super::poll_timer::{PollTimer, Supply};
-use super::progress::Offset;
 use super::subscription::Subscription;
 use crate::cluster::Urgency;
 use crate::cluster::rpc::GroupMetadata;
@@ -62,8 +61,9 @@ impl Parts<'_> {
         }
         self.env.events.gone(name, loss);
         // The group may have no commit to say how far it was read.
-        if let (CommitMode::Manual, Some(position)) = (self.commits.mode(), partition.position()) {
-            let finished = Offset::at((position.next - self.timer.records_in_hand() as i64).max(0));
+        if self.commits.mode() == CommitMode::Manual
+            && let Some(finished) = partition.position_before(self.timer.calls())
+        {
             self.subscription.baselines.note_left(name, finished, self.now);
         }
     }

@@ -125,6 +125,8 @@ pub(super) struct Partition {
     caught_up_at: Option<i64>,
     /// When it was assigned, or last had something handed out.
     moved_at: Instant,
+    /// The number of the last receive call that returned its records, and the first one's offset.
+    last_handed_out: Option<(u64, i64)>,
     /// `None` if partitions take turns.
     standing: Option<Box<Standing>>,
     pub(super) progress: Progress,
@@ -153,6 +155,7 @@ impl Partition {
             is_awaited: false,
             caught_up_at: None,
             moved_at: now,
+            last_handed_out: None,
             standing: None,
             progress: Progress::new(mode),
             commits: CommitState::default(),
@@ -412,10 +415,22 @@ impl Partition {
     }
 
     /// What was fetched has turned out to have records for the application.
-    pub(super) fn note_fed(&mut self) {
+    fn note_fed(&mut self) {
         if let Some(standing) = &mut self.standing {
             standing.fed_at = standing.fetched_at;
         }
+    }
+
+    pub(super) fn note_handed_out(&mut self, call: u64, first_offset: i64) {
+        self.last_handed_out = Some((call, first_offset));
+        self.note_fed();
+    }
+
+    /// Its position, less any records that `call` returned, which the application may still be handling.
+    pub(super) fn position_before(&self, call: u64) -> Option<Offset> {
+        let next = self.position()?.next;
+        let in_hand = self.last_handed_out.filter(|(by, _)| *by == call);
+        Some(Offset::at(in_hand.map_or(next, |(_, first)| first.min(next))))
     }
 
     pub(super) fn fed_at(&self) -> Instant {

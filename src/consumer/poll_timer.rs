@@ -82,10 +82,6 @@ impl PollTimer {
         now - self.seen_at
     }
 
-    pub(super) fn records_in_hand(&self) -> usize {
-        self.records_in_hand
-    }
-
     /// How many records a call may return.
     pub(super) fn turn_size(&self) -> usize {
         self.turn_size.as_ref().map_or(usize::MAX, TurnSize::records)

@@ -1,6 +1,6 @@
 //! Where a partition starts when its topic has been grown, created or recreated.
 
-use klamm::{CommitMode, OffsetReset, Record, SeekTo};
+use klamm::{CommitMode, OffsetReset, Record, SeekTo, TopicPartition};
 use support::{Habit, Kafka, Rebalancing, Team, Worker, eventually, unique};
 use tokio::time::sleep;
 
@@ -181,4 +181,35 @@ async fn members_that_never_commit_neither_skip_nor_replay_a_new_topic() {
         sleep(seconds(20)).await;
         assert_eq!(read + second.records().len(), 200, "{protocol:?}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_member_that_never_commits_and_stalls_repeats_only_the_records_in_its_hand() {
+    let model = Model::with(0).await;
+    let member = model.consumer().commit_mode(CommitMode::Manual).max_poll_interval(seconds(60));
+    let mut member = member.allow_auto_create_topics(false).subscribe(["later"]).unwrap();
+    assert!(tokio::time::timeout(seconds(20), member.recv()).await.is_err());
+    model.cluster.create_topic("later", 2).unwrap();
+    write(&model.client(), "later", 0, 20).await;
+    assert_eq!(member.recv().await.unwrap().len(), 20);
+    // Commit markers lie between these, so their count is not their span of offsets.
+    let writer = model.client().producer().transactional_id("t");
+    let mut writer = writer.build_transactional().await.unwrap();
+    for _ in 0..3 {
+        let transaction = writer.begin().await.unwrap();
+        transaction.send(Record::new("later", "v").partition(1)).await.unwrap().detach();
+        transaction.commit().await.unwrap();
+    }
+    member.seek(&TopicPartition::new("later", 1), SeekTo::Start).unwrap();
+    let places = |records: klamm::Records| {
+        Vec::from_iter(records.iter().map(|it| (it.topic_partition().partition(), it.offset())))
+    };
+    assert_eq!(places(member.recv().await.unwrap()), [(1, 0), (1, 2), (1, 4)]);
+
+    sleep(seconds(90)).await;
+    let mut again = Vec::new();
+    while let Ok(records) = tokio::time::timeout(seconds(50), member.recv()).await {
+        again.extend(places(records.unwrap()));
+    }
+    assert_eq!(again, [(1, 0), (1, 2), (1, 4)]);
 }
