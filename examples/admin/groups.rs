@@ -1,6 +1,6 @@
 //! `admin groups`
 
-use klamm::{Admin, Client, SeekTo};
+use klamm::{Admin, Client, ErrorCode, SeekTo};
 
 use crate::common::Outcome;
 use crate::report::{Report, list, or_dash};
@@ -23,6 +23,9 @@ pub(crate) enum Command {
         /// Only shows the offsets
         #[arg(long)]
         dry_run: bool,
+        /// Creates the group if it does not exist
+        #[arg(long)]
+        create: bool,
     },
     /// Deletes a group's offsets in a topic
     Forget {
@@ -47,7 +50,10 @@ pub(crate) async fn run(client: &Client, command: Command, report: &mut Report) 
             }
         }
         Command::Describe { group } => describe(&admin, &group, report).await?,
-        Command::Reset { group, partitions, to, dry_run } => {
+        Command::Reset { group, partitions, to, dry_run, create } => {
+            if !create {
+                require_group(&admin, &group).await?;
+            }
             let positions = each_at(&partitions.list(client).await?, to);
             let (heading, offsets) = match dry_run {
                 true => ("WOULD MOVE TO", admin.list_offsets(positions).await),
@@ -65,6 +71,16 @@ pub(crate) async fn run(client: &Client, command: Command, report: &mut Report) 
         Command::Delete { groups } => report.changed("DELETED", admin.delete_groups(groups).await),
     }
     Ok(())
+}
+
+/// Committing an offset creates its group, so a mistyped name would otherwise seem to work.
+async fn require_group(admin: &Admin, id: &str) -> Outcome {
+    match admin.describe_groups([id]).await.into_result() {
+        Err(error) if error.code() == Some(ErrorCode::GROUP_ID_NOT_FOUND) => {
+            Err(format!("there is no group {id:?}; pass --create to create it").into())
+        }
+        outcome => Ok(outcome.map(drop)?),
+    }
 }
 
 async fn describe(admin: &Admin, id: &str, report: &mut Report) -> klamm::Result<()> {

@@ -25,7 +25,17 @@ async fn it_manages_a_topic_and_a_group_and_prints_no_control_characters() {
         .await;
     output(&kafka, &format!("produce -t {topic}"), b"a\n").await;
     shows(format!("topics describe {topic}"), format!("{topic} 1 ")).await;
-    shows(format!("groups reset {group} {topic} --to start"), format!("{topic} 1 0")).await;
+    let reset = format!("groups reset {group} {topic} --to start");
+    for flags in ["", " --dry-run"] {
+        let mistyped = start(kafka.bootstrap(), &format!("admin {reset}{flags}"));
+        let mistyped = within("an exit", mistyped.wait_with_output()).await.unwrap();
+        let stderr = text(&mistyped.stderr);
+        assert!(!mistyped.status.success() && stderr.contains("--create"), "{stderr}");
+        assert!(stderr.contains(&shown), "{stderr}");
+    }
+    assert!(!admin(&kafka, "groups list").await.iter().any(|it| it.starts_with(&name)));
+    shows(format!("{reset} --create"), format!("{topic} 1 0")).await;
+    shows(reset, format!("{topic} 1 0")).await;
     shows("groups list".into(), format!("{shown} Classic")).await;
     let behind = kafka.end_offsets(&topic).await.iter().position(|end| *end == 1).unwrap();
     shows(format!("groups describe {group}"), format!("{topic} {behind} 0 1 1")).await;
