@@ -186,19 +186,25 @@ impl<T: Tag> Connection<T> {
         outcome: Result<Frame, Failure>,
     ) -> Result<R::Response, Failure> {
         let Frame { bytes: Some(bytes), version } = outcome? else { return Ok(Default::default()) };
-        let response =
-            decode_response::<R>(&bytes, version, self.max_decoded).map_err(|error| {
-                self.close(Some(error.clone()));
-                Failure { error: error.context(&self.peer), maybe_received: true }
-            })?;
-        let throttle = from_millis(R::throttle_time_ms(&response)).min(LONGEST_THROTTLE);
+        let response = decode_response::<R>(&bytes, version, self.max_decoded)
+            .map_err(|error| self.close_as_malformed(error))?;
+        self.throttle(R::throttle_time_ms(&response));
+        Ok(response)
+    }
+
+    fn close_as_malformed(&mut self, error: Error) -> Failure {
+        self.close(Some(error.clone()));
+        Failure { error: error.context(&self.peer), maybe_received: true }
+    }
+
+    fn throttle(&mut self, millis: i32) {
+        let throttle = from_millis(millis).min(LONGEST_THROTTLE);
         if !throttle.is_zero() {
             emit!(debug, ?throttle, peer = %self.peer, "throttled by a quota");
             self.throttled_until = Instant::now() + throttle;
             self.meter.throttled(throttle, Instant::now());
             self.sent.iter_mut().for_each(|sent| sent.answer_due += throttle);
         }
-        Ok(response)
     }
 
     pub(crate) async fn next_event(&mut self) -> Event<T> {

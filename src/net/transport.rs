@@ -37,7 +37,7 @@ pub(super) fn decode_response<R: Request>(
     let decode = || -> Result<_, Malformed> {
         let mut reader = Reader::new(frame, R::API.format(version)).with_memory(memory);
         if R::API.response_header_has_tags(version) {
-            reader.tagged_fields(|_, _| Ok(()))?;
+            reader.tagged_fields(&mut |_, _| Ok(()))?;
         }
         R::Response::read(&mut reader)
     };

@@ -19,6 +19,7 @@ macro_rules! structs {
         }
 
         impl Default for $name {
+            #[inline]
             fn default() -> Self {
                 Self { $($field: structs!(@default $type $(, $default)?),)* }
             }
@@ -26,30 +27,41 @@ macro_rules! structs {
 
         impl $crate::wire::field::Nullable for $name {}
 
+        // `inline` compiles a method only where it is used. A client never reads a request or writes
+        // a response, and most programs use few of the admin messages.
         impl $crate::wire::Field for $name {
+            #[inline]
             fn write(&self, writer: &mut $crate::wire::Writer) {
                 let version = writer.format.version;
+                #[allow(unused_mut)]
                 let mut tagged = Vec::new();
                 $(if structs!(@within version $(, $versions)?) {
-                    match structs!(@tag $($($tag)?)?) {
-                        None => self.$field.write(writer),
-                        Some(_) if self.$field == structs!(@default $type $(, $default)?) => {}
-                        Some(tag) => tagged.push((tag, writer.nested(&self.$field))),
-                    }
+                    structs!(@if_tag $($($tag)?)? {
+                        if self.$field != structs!(@default $type $(, $default)?) {
+                            tagged.push(($($($tag)?)?, writer.nested(&self.$field)));
+                        }
+                    } else {
+                        self.$field.write(writer);
+                    })
                 })*
                 writer.tagged_fields(&tagged);
             }
 
+            #[inline]
             fn read(reader: &mut $crate::wire::Reader<'_>) -> Result<Self, $crate::wire::Malformed> {
                 let version = reader.format.version;
                 let mut message = Self::default();
-                $(if structs!(@within version $(, $versions)?) && structs!(@tag $($($tag)?)?).is_none() {
-                    message.$field = $crate::wire::Field::read(reader)?;
-                })*
-                reader.tagged_fields(|tag, reader| {
-                    $(if structs!(@within version $(, $versions)?) && structs!(@tag $($($tag)?)?) == Some(tag) {
+                $(structs!(@if_tag $($($tag)?)? {} else {
+                    if structs!(@within version $(, $versions)?) {
                         message.$field = $crate::wire::Field::read(reader)?;
-                    })*
+                    }
+                });)*
+                reader.tagged_fields(&mut |_tag, _reader| {
+                    $(structs!(@if_tag $($($tag)?)? {
+                        if _tag == $($($tag)?)? && structs!(@within version $(, $versions)?) {
+                            message.$field = $crate::wire::Field::read(_reader)?;
+                        }
+                    } else {});)*
                     Ok(())
                 })?;
                 Ok(message)
@@ -61,7 +73,7 @@ macro_rules! structs {
                     name: stringify!($field),
                     shape: <$type as $crate::wire::Field>::shape(),
                     present: |version| structs!(@within version $(, $versions)?),
-                    tag: structs!(@tag $($($tag)?)?),
+                    tag: structs!(@if_tag $($($tag)?)? { Some($($($tag)?)?) } else { None }),
                     default: format!("{:?}", Self::default().$field),
                 },)*])
             }
@@ -71,8 +83,8 @@ macro_rules! structs {
     (@default $type:ty, $default:expr) => { $default };
     (@within $version:ident) => { $version >= 0 };
     (@within $version:ident, $versions:expr) => { ($versions).contains(&$version) };
-    (@tag) => { None::<u32> };
-    (@tag $tag:literal) => { Some::<u32>($tag) };
+    (@if_tag $tag:literal { $($tagged:tt)* } else $_plain:tt) => {{ $($tagged)* }};
+    (@if_tag $_tagged:tt else { $($plain:tt)* }) => {{ $($plain)* }};
 }
 
 /// Pairs requests with their responses, as `Name = key, versions, flexible from N: Request =>

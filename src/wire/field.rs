@@ -145,7 +145,9 @@ impl Nullable for Segments {
 impl<T: Field> Nullable for Vec<T> {
     fn write_nullable(value: Option<&Self>, writer: &mut Writer) {
         writer.len(value.map(Vec::len));
-        value.into_iter().flatten().for_each(|item| item.write(writer));
+        for item in value.map_or(&[][..], Vec::as_slice) {
+            item.write(writer);
+        }
     }
 
     fn read_nullable(reader: &mut Reader<'_>) -> Result<Option<Self>, Malformed> {

@@ -92,7 +92,7 @@ impl<'a> Reader<'a> {
     /// Offers each tagged field to `read`, in a reader of its own. Unknown tags cost nothing.
     pub(crate) fn tagged_fields(
         &mut self,
-        mut read: impl FnMut(u32, &mut Reader<'a>) -> Result<(), Malformed>,
+        read: &mut dyn FnMut(u32, &mut Reader<'a>) -> Result<(), Malformed>,
     ) -> Result<(), Malformed> {
         if !self.format.flexible {
             return Ok(());

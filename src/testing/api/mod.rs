@@ -293,7 +293,7 @@ async fn exchange<R: Serve>(
         return Err(unacceptable(&format_args!("only versions {:?} are served", api.versions)));
     }
     let mut reader = Reader::new(&rest, api.format(version));
-    let request = reader.tagged_fields(|_, _| Ok(())).and_then(|()| R::read(&mut reader));
+    let request = reader.tagged_fields(&mut |_, _| Ok(())).and_then(|()| R::read(&mut reader));
     let request = request.map_err(|malformed| unacceptable(&malformed))?;
 
     let concerns =
