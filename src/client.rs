@@ -24,11 +24,16 @@ use crate::net::{Connector, Dialer, Hooks, Login, Security, TcpDialer, through_p
 use crate::producer::ProducerBuilder;
 use crate::sasl::{Token, TokenProvider};
 use crate::share::ShareConsumerBuilder;
-use crate::types::{TopicPartition, invalid_topic_name};
+use crate::types::{BrokerAddress, TopicPartition, invalid_topic_name};
 
 /// A connection to a Kafka cluster, from which producers, consumers and admin handles are made.
 ///
 /// It is cheap to clone. Its handles share metadata, and go on working after it is dropped.
+///
+/// Its connections, background tasks and their timers live on the tokio runtime on which it was
+/// built, so that runtime must keep running. While it is idle, as a `current_thread` one is outside
+/// `block_on`, deliveries, commits, `flush` and `close` wait past their timeouts. Once it has shut
+/// down, calls fail with [`ErrorKind::Closed`](crate::ErrorKind).
 #[derive(Clone)]
 pub struct Client {
     cluster: Cluster,
@@ -334,8 +339,53 @@ impl ClientBuilder {
     }
 }
 
+/// What [`ClientBuilder::bootstrap_servers`] takes: text such as `"a:9092,b:9092"`, or any collection
+/// of [`BrokerAddress`]es.
+///
+/// `Form` is inferred. It only keeps the two implementations from overlapping.
+pub trait BrokerList<Form> {
+    #[doc(hidden)]
+    fn set_on(self, builder: ClientBuilder) -> ClientBuilder;
+}
+
+impl<T: AsRef<str>> BrokerList<String> for T {
+    fn set_on(self, builder: ClientBuilder) -> ClientBuilder {
+        builder.set("bootstrap.servers", self.as_ref())
+    }
+}
+
+impl<T: IntoIterator<Item = BrokerAddress>> BrokerList<BrokerAddress> for T {
+    fn set_on(self, mut builder: ClientBuilder) -> ClientBuilder {
+        builder.settings.connection.bootstrap_servers.give(self.into_iter().collect());
+        builder
+    }
+}
+
 impl fmt::Debug for ClientBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ClientBuilder").field("settings", &self.settings).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bootstrap_servers_are_text_or_addresses() {
+        let addresses = [BrokerAddress::new("a", 9092), BrokerAddress::new("b", 9093)];
+        let (builder, text) = (|| Client::builder("old:1"), String::from("a:9092,b:9093"));
+        for given in [
+            builder().bootstrap_servers("a:9092,b:9093"),
+            builder().bootstrap_servers(&text),
+            builder().bootstrap_servers(text),
+            builder().bootstrap_servers(addresses.clone()),
+            builder().bootstrap_servers(addresses.iter().cloned()),
+        ] {
+            assert_eq!(*given.settings.connection.bootstrap_servers, addresses);
+        }
+        assert!(builder().bootstrap_servers([]).settings.connection.bootstrap_servers.is_empty());
+        let error = builder().bootstrap_servers("a:99999").check().unwrap_err();
+        assert!(error.to_string().contains("list of host:port"), "{error}");
     }
 }

@@ -178,7 +178,7 @@ fn unescape(name: &str, value: &str) -> Result<String, &'static str> {
     if !is_multiline && [" #", "\t#"].iter().any(|comment| value.contains(comment)) {
         return Err("has a # after a space: give a comment its own line, or write \\#");
     }
-    let is_path = name.ends_with(".location");
+    let is_path = [".location", ".file", ".keytab"].iter().any(|it| name.ends_with(it));
     match resolve_escapes(value, is_multiline) {
         // Java would read `C:\temp` with a tab, and `\\server` with one backslash.
         None if is_path => Ok(value.into()),

@@ -108,8 +108,8 @@ impl Settings {
     }
 
     pub(crate) fn mechanism(&self, has_provider: bool) -> Result<SaslMechanism> {
-        match self.security.sasl_mechanism.given() {
-            Some(given) => Ok(*given),
+        match *self.security.sasl_mechanism {
+            Some(given) => Ok(given),
             None if has_provider || self.names_a_token_source() => Ok(SaslMechanism::OAuthBearer),
             // It is the default of other clients, so files for Kerberos often leave it out.
             None if self.security.names_kerberos() => Ok(SaslMechanism::Gssapi),

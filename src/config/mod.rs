@@ -41,7 +41,9 @@ pub use values::{
     Acks, AssertionAlgorithm, AssignmentStrategy, CommitMode, GroupProtocol, IsolationLevel,
     KeyHash, MetadataRecovery, OffsetReset, OidcGrant, SecurityProtocol, TlsBackend,
 };
-pub(crate) use values::{Addresses, Extensions, HostCheck, Names, Strategies, VersionCaps};
+pub(crate) use values::{
+    Addresses, Extensions, HostCheck, Mechanism, Names, Strategies, VersionCaps,
+};
 
 use crate::error::{Error, Result};
 
@@ -170,7 +172,7 @@ impl Settings {
 
     fn set_jaas(&mut self, text: &str) -> Result<()> {
         let jaas = jaas::parse(text)?;
-        self.security.sasl_mechanism.imply(jaas.mechanism);
+        self.security.sasl_mechanism.imply(Some(jaas.mechanism));
         self.login.note_module(jaas.module, jaas.options);
         if !jaas.extensions.is_empty() {
             self.security.sasl_extensions.give(jaas.extensions.into_iter().collect());

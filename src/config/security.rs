@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::table::MAX;
 use super::{
-    AssertionAlgorithm, Extensions, HostCheck, Names, OidcGrant, SaslMechanism, SecurityProtocol,
-    TlsBackend,
+    AssertionAlgorithm, Extensions, HostCheck, Mechanism, Names, OidcGrant, SaslMechanism,
+    SecurityProtocol, TlsBackend,
 };
 use crate::error::{Error, Result};
 use crate::util::Secret;
@@ -66,10 +66,10 @@ macro_rules! security_settings {
             /// The OpenSSL providers to load for the whole process, such as `fips,base`. Needs
             /// `tls.backend=openssl`.
             openssl_providers: Names = "", ["ssl.providers"];
-            /// The SASL mechanism. PLAIN is never assumed: you must set this, unless a token
-            /// source, the Kerberos settings or the login module in `sasl.jaas.config` implies a
-            /// mechanism. `ScramLoginModule` implies none.
-            sasl_mechanism: SaslMechanism = "PLAIN", ["sasl.mechanism", "sasl.mechanisms"];
+            /// The SASL mechanism. You must set it for SASL, unless a token source, the Kerberos
+            /// settings or the login module in `sasl.jaas.config` implies one. `ScramLoginModule`
+            /// implies none.
+            sasl_mechanism: Mechanism = "", ["sasl.mechanism", "sasl.mechanisms"];
             /// The user name for PLAIN and SCRAM.
             sasl_username: String = "", ["sasl.username"];
             /// The password for PLAIN and SCRAM.
@@ -255,7 +255,7 @@ impl SecuritySettings {
             ("sasl.kerberos.keytab", self.kerberos_keytab.non_empty().is_some()),
             ("sasl.kerberos.kinit.cmd", self.kerberos_kinit.non_empty().is_some()),
             ("token_provider", has_provider),
-            ("sasl.mechanism", self.sasl_mechanism.given().is_some()),
+            ("sasl.mechanism", self.sasl_mechanism.is_some()),
         ]));
         let unused = [
             (for_sasl.filter(|_| !protocol.uses_sasl()), "SASL_SSL or SASL_PLAINTEXT"),

@@ -14,6 +14,7 @@ use crate::wire::messages::APIS;
 
 pub(crate) type Addresses = Vec<BrokerAddress>;
 pub(crate) type Extensions = BTreeMap<String, String>;
+pub(crate) type Mechanism = Option<SaslMechanism>;
 pub(crate) type Names = Vec<String>;
 /// By the name of the API.
 pub(crate) type VersionCaps = BTreeMap<String, i16>;
@@ -332,10 +333,11 @@ choices!(AssertionAlgorithm {
     "ES256" => Self::Es256,
 });
 
-impl Value for SaslMechanism {
+impl Value for Mechanism {
     fn parse(text: &str) -> Option<Self> {
         let is_it = |name: &&str| name.eq_ignore_ascii_case(text);
-        MECHANISMS.iter().find(|it| it.values.iter().any(is_it)).map(|it| it.mechanism)
+        let named = MECHANISMS.iter().find(|it| it.values.iter().any(is_it));
+        (named.is_some() || text.is_empty()).then(|| named.map(|it| it.mechanism))
     }
 
     fn accepted() -> String {

@@ -114,6 +114,8 @@ fn windows_paths_keep_their_backslashes() {
     for (written, meant) in cases {
         let settings = read(format!("ssl.ca.location={written}")).unwrap();
         assert_eq!(settings.security.truststore_location.to_str(), Some(meant));
+        let settings = read(format!("sasl.oauthbearer.assertion.file={written}")).unwrap();
+        assert_eq!(settings.security.assertion_file.to_str(), Some(meant));
     }
 }
 

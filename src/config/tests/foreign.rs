@@ -285,7 +285,7 @@ fn a_chosen_protocol_or_a_plain_address_needs_no_more() {
 fn a_replaced_login_module_does_not_leave_its_mechanism_behind() {
     let mechanism = |first: &str, module: &str| {
         let text = format!("{first}\nsasl.jaas.config={module}LoginModule required;");
-        read(text).unwrap().security.sasl_mechanism.given().copied()
+        *read(text).unwrap().security.sasl_mechanism
     };
     let plain = "sasl.jaas.config=PlainLoginModule required;";
     assert_eq!(mechanism(plain, "Scram"), None);
