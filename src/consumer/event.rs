@@ -113,7 +113,7 @@ pub enum GapCause {
     Deleted,
     /// The offset lies beyond the end of the log. `auto.offset.reset` says where reading goes on.
     BeyondEnd,
-    /// A new leader lacks records that were already read. Reading goes on where the logs part.
+    /// A new leader lacks records that were already read. Reading goes on where the logs diverge.
     Truncated,
     /// The topic was deleted and created again. The new one is read from its start.
     Recreated,

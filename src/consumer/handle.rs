@@ -254,7 +254,8 @@ impl Consumer {
     }
 
     /// Gives up all partitions, as in any revocation, and leaves the group until the next
-    /// [`subscribe`](Self::subscribe).
+    /// [`subscribe`](Self::subscribe). A static member of a classic group stays listed until its
+    /// session times out.
     ///
     /// # Errors
     ///

@@ -195,7 +195,7 @@ impl State {
             return agrees.then_some(identity).ok_or(ErrorCode::INVALID_TXN_STATE);
         }
         transactor.check(sender)?;
-        // Under the second protocol a client cannot know whether its writes began a transaction.
+        // Under transaction version 2 a client cannot know whether its writes began a transaction.
         let may_be_empty = is_v2 && !committed;
         if !may_be_empty && !matches!(phase, Phase::Ongoing { .. }) {
             return Err(ErrorCode::INVALID_TXN_STATE);
@@ -213,7 +213,7 @@ impl State {
         }
     }
 
-    /// Aborts against the producer's will. Only under the second protocol can it carry on.
+    /// Aborts against the producer's will. Only under transaction version 2 can it carry on.
     fn fence(&mut self, id: &str, now: Instant) {
         self.complete(id, false, true, now);
         if let (Ok(transactor), ..2) =
