@@ -141,6 +141,8 @@ mod manual {
     struct Processing;
     #[doc = include_str!("../docs/producing.md")]
     struct Producing;
+    #[doc = include_str!("../docs/recipes.md")]
+    struct Recipes;
     #[doc = include_str!("../docs/security.md")]
     struct Security;
     #[doc = include_str!("../docs/share-groups.md")]
