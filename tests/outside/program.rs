@@ -2,9 +2,11 @@
 
 use klamm::testing::TestCluster;
 use klamm::{Compression, NewTopic, OffsetReset, Record};
+use rdkafka::producer::{FutureProducer, FutureRecord};
+use rdkafka::util::Timeout;
 
 #[tokio::main]
-async fn main() -> klamm::Result<()> {
+async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let cluster = TestCluster::start()?;
     let client = cluster.client().connect().await?;
     client.admin().create_topic(NewTopic::new("orders")).await?;
@@ -18,6 +20,16 @@ async fn main() -> klamm::Result<()> {
     assert_eq!(consumer.recv().await?.first().value(), Some(&b"paid"[..]));
     consumer.commit().await?;
     assert_eq!(cluster.committed("billing", "orders", 0), Some(1));
+    consumer.close().await?;
+
+    let mut config = rdkafka::ClientConfig::new();
+    let producer: FutureProducer =
+        config.set("bootstrap.servers", cluster.bootstrap_servers()).create()?;
+    let record = FutureRecord::to("orders").key("o-17").payload("sent");
+    producer.send(record, Timeout::Never).await.map_err(|(error, _)| error)?;
+    assert_eq!(cluster.records("orders")?.len(), 2);
+
+    klamm_msk::with_iam(cluster.client()).check()?;
     println!("produced, consumed and committed");
-    consumer.close().await
+    Ok(())
 }

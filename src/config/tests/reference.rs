@@ -15,7 +15,7 @@ fn quoted<'a>(names: impl IntoIterator<Item = &'a str>, separator: &str) -> Stri
 fn settings(page: &mut String, title: &str, rows: &[Row]) -> std::fmt::Result {
     writeln!(
         page,
-        "\n## {title}\n\n| Name and aliases | Default | Method | Effect |\n|---|---|---|---|"
+        "\n## {title}\n\n| Name, aliases and method | Default | Effect |\n|---|---|---|"
     )?;
     for row in rows {
         let names = quoted(row.names.iter().copied(), "<br>");
@@ -27,7 +27,7 @@ fn settings(page: &mut String, title: &str, rows: &[Row]) -> std::fmt::Result {
             None if accepted.contains(" or ") => format!(" Takes {accepted}."),
             None => String::new(),
         };
-        writeln!(page, "| {names} | {default} | `{}` |{}{values} |", row.method, row.doc)?;
+        writeln!(page, "| {names}<br>`.{}(..)` | {default} |{}{values} |", row.method, row.doc)?;
     }
     Ok(())
 }
