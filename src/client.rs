@@ -24,7 +24,7 @@ use crate::net::{Connector, Dialer, Hooks, Login, Security, TcpDialer, through_p
 use crate::producer::ProducerBuilder;
 use crate::sasl::{Token, TokenProvider};
 use crate::share::ShareConsumerBuilder;
-use crate::types::{BrokerAddress, TopicPartition, invalid_topic_name};
+use crate::types::{TopicPartition, invalid_topic_name};
 
 /// A connection to a Kafka cluster, from which producers, consumers and admin handles are made.
 ///
@@ -45,7 +45,7 @@ impl Client {
     /// Starts to configure a client of the cluster at `brokers`: a comma-separated list of
     /// `host:port`, which need not name every broker.
     pub fn builder(brokers: impl AsRef<str>) -> ClientBuilder {
-        ClientBuilder::empty().set("bootstrap.servers", brokers.as_ref())
+        ClientBuilder::empty().brokers(brokers)
     }
 
     /// Starts to configure a producer.
@@ -215,6 +215,12 @@ impl ClientBuilder {
         self
     }
 
+    /// [`bootstrap_servers`](Self::bootstrap_servers) as text, such as `"a:9092,b:9092"`. It replaces
+    /// those of [`Client::builder`] or of a file.
+    pub fn brokers(self, brokers: impl AsRef<str>) -> Self {
+        self.set("bootstrap.servers", brokers.as_ref())
+    }
+
     /// Opens connections with `dialer` in place of plain TCP. With `proxy.url`, it dials the proxy.
     pub fn dialer(mut self, dialer: impl Dialer) -> Self {
         self.dialer = Some(Arc::new(dialer));
@@ -339,28 +345,6 @@ impl ClientBuilder {
     }
 }
 
-/// What [`ClientBuilder::bootstrap_servers`] takes: text such as `"a:9092,b:9092"`, or any collection
-/// of [`BrokerAddress`]es.
-///
-/// `Form` is inferred. It only keeps the two implementations from overlapping.
-pub trait BrokerList<Form> {
-    #[doc(hidden)]
-    fn set_on(self, builder: ClientBuilder) -> ClientBuilder;
-}
-
-impl<T: AsRef<str>> BrokerList<String> for T {
-    fn set_on(self, builder: ClientBuilder) -> ClientBuilder {
-        builder.set("bootstrap.servers", self.as_ref())
-    }
-}
-
-impl<T: IntoIterator<Item = BrokerAddress>> BrokerList<BrokerAddress> for T {
-    fn set_on(self, mut builder: ClientBuilder) -> ClientBuilder {
-        builder.settings.connection.bootstrap_servers.give(self.into_iter().collect());
-        builder
-    }
-}
-
 impl fmt::Debug for ClientBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ClientBuilder").field("settings", &self.settings).finish_non_exhaustive()
@@ -370,22 +354,14 @@ impl fmt::Debug for ClientBuilder {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::types::BrokerAddress;
 
     #[test]
-    fn bootstrap_servers_are_text_or_addresses() {
-        let addresses = [BrokerAddress::new("a", 9092), BrokerAddress::new("b", 9093)];
-        let (builder, text) = (|| Client::builder("old:1"), String::from("a:9092,b:9093"));
-        for given in [
-            builder().bootstrap_servers("a:9092,b:9093"),
-            builder().bootstrap_servers(&text),
-            builder().bootstrap_servers(text),
-            builder().bootstrap_servers(addresses.clone()),
-            builder().bootstrap_servers(addresses.iter().cloned()),
-        ] {
-            assert_eq!(*given.settings.connection.bootstrap_servers, addresses);
-        }
-        assert!(builder().bootstrap_servers([]).settings.connection.bootstrap_servers.is_empty());
-        let error = builder().bootstrap_servers("a:99999").check().unwrap_err();
+    fn brokers_are_bootstrap_servers_as_text() {
+        let builder = Client::builder("old:1").brokers("a:9092,b:9093");
+        let expected = [BrokerAddress::new("a", 9092), BrokerAddress::new("b", 9093)];
+        assert_eq!(*builder.settings.connection.bootstrap_servers, expected);
+        let error = builder.brokers("a:99999").check().unwrap_err();
         assert!(error.to_string().contains("list of host:port"), "{error}");
     }
 }

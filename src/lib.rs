@@ -87,7 +87,7 @@ mod wire;
 pub use admin::{Admin, NewTopic};
 pub use batch::Headers;
 pub use checkpoint::Checkpoint;
-pub use client::{BrokerList, Client, ClientBuilder};
+pub use client::{Client, ClientBuilder};
 pub use config::{
     Acks, AssertionAlgorithm, AssignmentStrategy, CommitMode, GroupProtocol, IsolationLevel,
     KeyHash, LoginOptions, MetadataRecovery, OffsetReset, OidcGrant, SaslMechanism,

@@ -44,7 +44,7 @@ impl Cluster {
             builder = builder.with_file(file)?;
         }
         if let Some(brokers) = &self.brokers {
-            builder = builder.set("bootstrap.servers", brokers);
+            builder = builder.brokers(brokers);
         }
         self.properties.iter().try_fold(builder, |builder, property| {
             // The text is not repeated, because it may be a password.

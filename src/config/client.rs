@@ -11,7 +11,8 @@ macro_rules! connection_settings {
         $then! {
             ConnectionSettings as connection;
 
-            /// The brokers to ask first, such as `a:9092,b:9092`. The rest of the cluster is learned from them.
+            /// The brokers to ask first. The rest of the cluster is learned from them. To give them
+            /// as text, call `.brokers("a:9092,b:9092")`.
             bootstrap_servers: Addresses = "", ["bootstrap.servers", "metadata.broker.list"];
             /// A proxy for the connections to brokers: `socks5://host:port`, or `http://host:port`
             /// for HTTP CONNECT. Any `user:password@` goes before the host. Needs the cargo feature

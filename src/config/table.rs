@@ -184,28 +184,16 @@ macro_rules! setters {
         $(#[doc = $doc:literal])*
         $field:ident: $type:ident = $default:literal, [$name:literal $(, $alias:literal)*] $(, $range:expr)?;
     )*) => {$(
-        setters!(
-            @method
-            $(#[doc = $doc])*
-            #[doc = concat!("\n\nProperty and default: `", $name, "=", $default, "`.")]
-            $(#[doc = concat!("Also called `", $alias, "`.")])*
-            $part.$field: $type
-        );
-    )*};
-    (@method $(#[$doc:meta])* $part:ident.$field:ident: Addresses) => {
-        $(#[$doc])*
-        pub fn $field<Form>(self, value: impl $crate::BrokerList<Form>) -> Self {
-            value.set_on(self)
-        }
-    };
-    (@method $(#[$doc:meta])* $part:ident.$field:ident: $type:ident) => {
-        $(#[$doc])*
+        $(#[doc = $doc])*
+        #[doc = concat!("\n\nProperty and default: `", $name, "=", $default, "`.")]
+        $(#[doc = concat!("Also called `", $alias, "`.")])*
         pub fn $field(mut self, value: setters!(@parameter $type)) -> Self {
             self.settings.$part.$field.give(setters!(@convert $type, value));
             self
         }
-    };
+    )*};
     (@parameter String) => { impl Into<String> };
+    (@parameter Addresses) => { impl IntoIterator<Item = $crate::BrokerAddress> };
     (@parameter Strategies) => { impl IntoIterator<Item = $crate::AssignmentStrategy> };
     (@parameter Secret) => { impl Into<String> };
     (@parameter PathBuf) => { impl Into<std::path::PathBuf> };
@@ -216,6 +204,7 @@ macro_rules! setters {
     (@parameter VersionCaps) => { impl IntoIterator<Item = (impl Into<String>, i16)> };
     (@parameter $type:ident) => { $type };
     (@convert String, $value:ident) => { $value.into() };
+    (@convert Addresses, $value:ident) => { $value.into_iter().collect() };
     (@convert Strategies, $value:ident) => { $value.into_iter().collect() };
     (@convert Secret, $value:ident) => { Into::<String>::into($value).into() };
     (@convert PathBuf, $value:ident) => { $value.into() };
